@@ -3,8 +3,13 @@
 //! The traits promise only what Kafka and Cassandra do well, so that everything above them is the same code on
 //! one machine and on many. [`Timed`] puts a deadline, a retry policy and metrics around every call.
 
+mod blobs;
+#[cfg(feature = "testing")]
+pub mod conformance;
 mod deadlines;
 mod error;
+#[cfg(feature = "testing")]
+pub mod faults;
 mod ids;
 mod leases;
 mod log;
@@ -13,6 +18,7 @@ mod store;
 mod timed;
 mod world;
 
+pub use blobs::{Blobs, Upload};
 pub use deadlines::{Call, Deadlines};
 pub use error::{BackendError, Result};
 pub use ids::{NamespaceId, Offset, PartitionId, RowKey, Topic};
