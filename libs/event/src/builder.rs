@@ -1,0 +1,234 @@
+//! Fills a batch, from single events or from other batches.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use crate::{Batch, Column, EventError, Series, Spill, Texts, Value, ValueType};
+
+pub const FIELD_NAME_BYTES_MAX: usize = 1024;
+/// With a series and the inline texts, one event stays inside a log record of 256 KB.
+pub const EVENT_BYTES_MAX: usize = 160 * 1024;
+/// Covers a column's header and a number, or a spilled value's hash.
+const FIELD_OVERHEAD_BYTES: usize = 80;
+const INLINE_TEXT_BYTES_MAX: usize = 64 * 1024;
+const NONE: u32 = u32::MAX;
+
+/// Numbers the distinct strings of a [`Texts`] that is kept elsewhere.
+#[derive(Default)]
+struct Dictionary {
+    /// A hash beside each number, so that growing reads no strings.
+    entries: HashTable<(u32, u32)>,
+    hasher: RandomState,
+}
+
+impl Dictionary {
+    #[inline]
+    fn intern(&mut self, texts: &mut Texts, text: &str) -> u32 {
+        // The table takes bits from both ends of a hash.
+        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
+        let hash = self.hasher.hash_one(text.as_bytes()) as u32;
+        let is_same = |&(other, number): &(u32, u32)| other == hash && texts.get(number as usize) == text;
+        let entry = self.entries.entry(spread(hash), is_same, |&(hash, _)| spread(hash));
+        let add = || {
+            texts.push(text);
+            (hash, texts.len() as u32 - 1)
+        };
+        entry.or_insert_with(add).get().1
+    }
+}
+
+struct Field {
+    /// For each value type.
+    columns: [u32; ValueType::ALL.len()],
+    /// Its place among the staged values, if that place still holds this field.
+    staged_at: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Staged {
+    field: u32,
+    value_type: ValueType,
+    /// For a textual value, an index into the staged texts.
+    word: u64,
+}
+
+/// Call [`Builder::set`] for each of an event's values, then [`Builder::commit`] or [`Builder::discard`].
+#[derive(Default)]
+pub struct Builder {
+    batch: Batch,
+    series: Dictionary,
+    field_names: Texts,
+    field_numbers: Dictionary,
+    fields: Vec<Field>,
+    staged: Vec<Staged>,
+    staged_texts: Texts,
+    staged_bytes: usize,
+    /// The last event's values, since the next one usually has the same fields in the same order.
+    previous: Vec<Staged>,
+    spills: Vec<Spill>,
+}
+
+impl Builder {
+    /// The events so far.
+    pub fn batch(&self) -> &Batch {
+        &self.batch
+    }
+
+    pub fn finish(self) -> Batch {
+        self.batch
+    }
+
+    pub fn take_spills(&mut self) -> Vec<Spill> {
+        std::mem::take(&mut self.spills)
+    }
+
+    /// How many values the event in progress has.
+    pub fn staged_count(&self) -> usize {
+        self.staged.len()
+    }
+
+    /// Gives the event in progress a value. The last one given for a name wins.
+    #[inline]
+    pub fn set(&mut self, name: &str, value: Value<'_>) {
+        if self.staged_bytes > EVENT_BYTES_MAX {
+            // The event is refused anyway, so it need not take more memory.
+            return;
+        }
+        let field = match self.previous.get(self.staged.len()) {
+            Some(guess) if self.field_names.get(guess.field as usize) == name => guess.field,
+            _ => self.field(name),
+        };
+        let (value_type, mut word, text) = value.into_parts();
+        if value_type.is_textual() {
+            word = self.staged_texts.len() as u64;
+            self.staged_texts.push(text);
+        }
+        let staged_at = &mut self.fields[field as usize].staged_at;
+        match self.staged.get_mut(*staged_at as usize) {
+            Some(earlier) if earlier.field == field => *earlier = Staged { field, value_type, word },
+            _ => {
+                *staged_at = self.staged.len() as u32;
+                self.staged.push(Staged { field, value_type, word });
+                self.staged_bytes += name.len() + FIELD_OVERHEAD_BYTES;
+            }
+        }
+    }
+
+    /// Forgets the event in progress.
+    pub fn discard(&mut self) {
+        self.staged.clear();
+        self.staged_texts.clear();
+        self.staged_bytes = 0;
+    }
+
+    /// Adds the event in progress, or discards it and says why.
+    pub fn commit(&mut self, series: Series<'_>, time: i64) -> Result<(), EventError> {
+        if self.staged_bytes > FIELD_NAME_BYTES_MAX {
+            self.check_limits().inspect_err(|_| self.discard())?;
+        }
+        if self.staged_texts.joined().len() > INLINE_TEXT_BYTES_MAX {
+            self.spill_largest_texts(series.device());
+        }
+        let row = self.batch.len() as u32;
+        for index in 0..self.staged.len() {
+            let Staged { field, value_type, word } = self.staged[index];
+            let column = self.column(field, value_type);
+            let text = if value_type.is_textual() { self.staged_texts.get(word as usize) } else { "" };
+            self.batch.columns[column].push(row, word, text);
+        }
+        let number = self.series_number(series.key(), 0);
+        self.batch.series_numbers.push(number);
+        self.batch.times.push(time);
+        std::mem::swap(&mut self.staged, &mut self.previous);
+        self.discard();
+        Ok(())
+    }
+
+    pub fn append(&mut self, source: &Batch) {
+        self.append_range(source, 0..source.len());
+    }
+
+    pub fn append_range(&mut self, source: &Batch, rows: Range<usize>) {
+        let shift = (self.batch.len() as u32).wrapping_sub(rows.start as u32);
+        let mut numbers = vec![NONE; source.series_keys.len()];
+        self.batch.series_numbers.reserve(rows.len());
+        for &theirs in &source.series_numbers[rows.clone()] {
+            let theirs = theirs as usize;
+            if numbers[theirs] == NONE {
+                numbers[theirs] = self.series_number(source.series_keys.get(theirs), source.arrivals[theirs]);
+            }
+            self.batch.series_numbers.push(numbers[theirs]);
+        }
+        self.batch.times.extend_from_slice(&source.times[rows.clone()]);
+        for theirs in &source.columns {
+            let indexes = theirs.indexes_in(&rows);
+            if !indexes.is_empty() {
+                let field = self.field(&theirs.name);
+                let column = self.column(field, theirs.value_type);
+                self.batch.columns[column].extend(theirs, indexes, shift);
+            }
+        }
+    }
+
+    #[inline]
+    fn series_number(&mut self, key: &str, arrival: i64) -> u32 {
+        let number = self.series.intern(&mut self.batch.series_keys, key);
+        match self.batch.arrivals.get_mut(number as usize) {
+            Some(last) => *last = arrival.max(*last),
+            None => self.batch.arrivals.push(arrival),
+        }
+        number
+    }
+
+    fn field(&mut self, name: &str) -> u32 {
+        let number = self.field_numbers.intern(&mut self.field_names, name);
+        if number as usize == self.fields.len() {
+            self.fields.push(Field { columns: [NONE; ValueType::ALL.len()], staged_at: NONE });
+        }
+        number
+    }
+
+    #[inline]
+    fn column(&mut self, field: u32, value_type: ValueType) -> usize {
+        let column = &mut self.fields[field as usize].columns[value_type as usize];
+        if *column == NONE {
+            *column = self.batch.columns.len() as u32;
+            self.batch.columns.push(Column::new(self.field_names.get(field as usize), value_type));
+        }
+        *column as usize
+    }
+
+    fn check_limits(&self) -> Result<(), EventError> {
+        let name_lengths = self.staged.iter().map(|staged| self.field_names.get(staged.field as usize).len());
+        match name_lengths.max() {
+            Some(longest) if longest > FIELD_NAME_BYTES_MAX => Err(EventError::LongFieldName(longest)),
+            _ if self.staged_bytes > EVENT_BYTES_MAX => Err(EventError::TooManyFields(self.staged.len())),
+            _ => Ok(()),
+        }
+    }
+
+    /// The choice rests on the event alone, so that a resent event spills the same values and compares equal.
+    #[cold]
+    fn spill_largest_texts(&mut self, device: &str) {
+        let mut textual: Vec<&mut Staged> =
+            self.staged.iter_mut().filter(|staged| staged.value_type.is_textual()).collect();
+        let length = |staged: &Staged| self.staged_texts.get(staged.word as usize).len();
+        textual.sort_by_key(|staged| (Reverse(length(staged)), self.field_names.get(staged.field as usize)));
+        let mut inline_bytes: usize = textual.iter().map(|staged| length(staged)).sum();
+        for staged in textual {
+            if inline_bytes <= INLINE_TEXT_BYTES_MAX {
+                break;
+            }
+            let text = self.staged_texts.get(staged.word as usize);
+            inline_bytes -= text.len();
+            let (spill, value_type, hash) = Spill::new(device, staged.value_type, text);
+            self.spills.push(spill);
+            *staged = Staged { field: staged.field, value_type, word: self.staged_texts.len() as u64 };
+            self.staged_texts.push(&hash);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Many strings in one allocation.
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Texts {
+    joined: String,
+    ends: Vec<usize>,
+}
+
+impl Texts {
+    pub fn with_capacity(count: usize, bytes: usize) -> Self {
+        Self { joined: String::with_capacity(bytes), ends: Vec::with_capacity(count) }
+    }
+
+    /// `None` unless the lengths cut all of `joined` between characters.
+    pub fn from_lengths(joined: String, lengths: &[u64]) -> Option<Self> {
+        let mut ends = Vec::with_capacity(lengths.len());
+        let mut end = 0usize;
+        for &length in lengths {
+            end = end.checked_add(length as usize).filter(|&end| joined.is_char_boundary(end))?;
+            ends.push(end);
+        }
+        (end == joined.len()).then_some(Self { joined, ends })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &str {
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        &self.joined[start..self.ends[index]]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    pub fn joined(&self) -> &str {
+        &self.joined
+    }
+
+    #[inline]
+    pub fn push(&mut self, text: &str) {
+        self.joined.push_str(text);
+        self.ends.push(self.joined.len());
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.joined.clear();
+        self.ends.clear();
+    }
+
+    pub(crate) fn memory_bytes(&self) -> usize {
+        self.joined.len() + size_of_val(self.ends.as_slice())
+    }
+}
