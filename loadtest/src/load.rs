@@ -38,9 +38,11 @@ pub struct Pace {
     pub rate: Option<u64>,
     /// Send nothing new after this long [default: 1h]
     #[arg(long, value_parser = humantime::parse_duration)]
+    #[serde(skip)]
     pub duration: Option<Duration>,
     /// End the load if a request is still not acknowledged after being resent for this long
     #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
+    #[serde(skip)]
     pub patience: Duration,
 }
 
@@ -190,10 +192,10 @@ impl Run {
             return None;
         }
         let body = bodies.next()?;
-        let mut due = Instant::now();
+        let now = Instant::now();
+        let mut due = now;
         if let Some(rate) = self.pace.rate {
             let sent = self.tally.lock().await.ledger.sent_count();
-            let now = due;
             due = self.started + Duration::from_secs_f64(sent as f64 / rate as f64);
             // Timers round up to a millisecond, which would hold back a schedule that is already late.
             if due > now {

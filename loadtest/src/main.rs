@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Parser, Subcommand};
@@ -142,18 +143,23 @@ async fn execute(command: Command) -> Result<()> {
     }
 }
 
-// One thread, because the server under test needs the other cores.
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<()> {
-    let command = Cli::parse().command;
-    progress::show();
-    // Returning, rather than dying of the signal, kills the servers and removes their folders.
+/// Returning, rather than dying of the signal, kills the servers and removes their folders.
+async fn execute_until_signalled(command: Command) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {
         outcome = execute(command) => outcome,
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("terminated"),
     }
+}
+
+// One thread, because the server under test needs the other cores.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    progress::show();
+    let Err(error) = execute_until_signalled(Cli::parse().command).await else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
 }
 
 #[test]
