@@ -1,0 +1,383 @@
+//! Object storage: a folder or a bucket, with a prefix for each namespace.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
+use tokio::task::JoinSet;
+
+use crate::{BackendError, Call, Deadlines, NamespaceId, Result};
+
+/// S3 wants at least 5 MiB in each part but the last.
+const PART_BYTES: usize = 8 * 1024 * 1024;
+/// With the part that is filling, an upload holds 24 MiB.
+const PARTS_IN_FLIGHT_MAX: usize = 2;
+/// A folder syncs the whole file when an upload completes, so that step gets one more deadline per 128 MiB.
+const PARTS_PER_COMPLETION_DEADLINE: u32 = 16;
+/// What a download holds, and reads within one deadline.
+const RANGE_BYTES: u64 = 4 * 1024 * 1024;
+/// Few enough to delete within one deadline from a folder, which syncs after each.
+const DELETES_PER_CALL: usize = 100;
+
+/// Keys are made by Penstock from `[a-z0-9/-]`. A write is durable on return, and is seen whole or not at all.
+#[derive(Clone)]
+pub struct Blobs {
+    store: Arc<dyn ObjectStore>,
+    prefix: Path,
+    folder: Option<PathBuf>,
+    deadlines: Deadlines,
+}
+
+impl Blobs {
+    pub fn new(store: Arc<dyn ObjectStore>, deadlines: Deadlines) -> Self {
+        Self { store, prefix: Path::default(), folder: None, deadlines }
+    }
+
+    /// Makes `dir` if it is missing.
+    pub fn folder(dir: &std::path::Path, deadlines: Deadlines) -> Result<Self> {
+        let doing = format!("keep blobs in {}", dir.display());
+        std::fs::create_dir_all(dir).map_err(|error| BackendError::unavailable(&doing, error))?;
+        let store = LocalFileSystem::new_with_prefix(dir)
+            .map_err(|error| BackendError::unavailable(&doing, error))?
+            .with_fsync(true)
+            .with_automatic_cleanup(true);
+        Ok(Self { folder: Some(dir.to_owned()), ..Self::new(Arc::new(store), deadlines) })
+    }
+
+    /// The blobs under `prefix`, which is whole path segments: `a` does not cover `ab`.
+    pub fn within(&self, prefix: &str) -> Self {
+        Self { prefix: joined(&self.prefix, prefix), ..self.clone() }
+    }
+
+    pub async fn put(&self, namespace: NamespaceId, key: &str, bytes: Bytes) -> Result<()> {
+        self.put_at(&self.path(namespace, key), bytes).await
+    }
+
+    /// Holds the whole blob in memory: use [`Self::download`] for one that may be large.
+    pub async fn get(&self, namespace: NamespaceId, key: &str) -> Result<Option<Bytes>> {
+        let path = self.path(namespace, key);
+        let read = || async {
+            let bytes = async { self.store.get(&path).await?.bytes().await };
+            found(bytes.await).map_err(failed("read", &path))
+        };
+        self.deadlines.retrying(Call::BlobRead, read).await
+    }
+
+    pub fn upload(&self, namespace: NamespaceId, key: &str) -> Upload {
+        Upload {
+            blobs: self.clone(),
+            path: self.path(namespace, key),
+            filling: Vec::new(),
+            multipart: None,
+            parts_in_flight: JoinSet::new(),
+            part_count: 0,
+            failure: None,
+        }
+    }
+
+    /// The blob's size and bytes. Each range is asked for only when it is wanted, so a slow consumer meets no
+    /// deadline. The stream ends in an error if the blob is deleted or replaced meanwhile.
+    pub async fn download(
+        &self,
+        namespace: NamespaceId,
+        key: &str,
+    ) -> Result<Option<(u64, BoxStream<'static, Result<Bytes>>)>> {
+        let path = self.path(namespace, key);
+        let head = || async { found(self.store.head(&path).await).map_err(failed("read", &path)) };
+        let Some(blob) = self.deadlines.retrying(Call::BlobRead, head).await? else { return Ok(None) };
+        let size = blob.size;
+        let ranges = stream::try_unfold((self.clone(), blob, 0), |(blobs, blob, start)| async move {
+            if start >= blob.size {
+                return Ok(None);
+            }
+            let bytes = blobs.deadlines.retrying(Call::BlobRead, || blobs.read_range(&blob, start)).await?;
+            Ok(Some((bytes, (blobs, blob, start + RANGE_BYTES))))
+        });
+        Ok(Some((size, ranges.boxed())))
+    }
+
+    /// Deleting what does not exist succeeds.
+    pub async fn delete(&self, namespace: NamespaceId, key: &str) -> Result<()> {
+        let paths = [self.path(namespace, key)];
+        self.deadlines.retrying(Call::BlobWrite, || self.delete_paths(&paths)).await
+    }
+
+    pub async fn delete_namespace(&self, namespace: NamespaceId) -> Result<()> {
+        self.within(&namespace.to_string()).delete_all().await
+    }
+
+    /// Deletes everything under this prefix.
+    pub async fn delete_all(&self) -> Result<()> {
+        loop {
+            let paths = self.deadlines.retrying(Call::BlobRead, || self.some_paths(DELETES_PER_CALL)).await?;
+            if paths.is_empty() {
+                return self.deadlines.retrying(Call::BlobWrite, || self.delete_debris()).await;
+            }
+            self.deadlines.retrying(Call::BlobWrite, || self.delete_paths(&paths)).await?;
+        }
+    }
+
+    /// Fails if the storage cannot be reached, or refuses our keys.
+    pub async fn check(&self) -> Result<()> {
+        self.deadlines.once(Call::BlobRead, self.some_paths(1)).await.map(drop)
+    }
+
+    fn path(&self, namespace: NamespaceId, key: &str) -> Path {
+        joined(&self.prefix, &format!("{namespace}/{key}"))
+    }
+
+    async fn put_at(&self, path: &Path, bytes: Bytes) -> Result<()> {
+        let write = || async {
+            self.store.put(path, bytes.clone().into()).await.map(drop).map_err(failed("write", path))
+        };
+        self.deadlines.retrying(Call::BlobWrite, write).await
+    }
+
+    async fn read_range(&self, blob: &ObjectMeta, start: u64) -> Result<Bytes> {
+        let options = GetOptions::new()
+            .with_range(Some(start..blob.size.min(start + RANGE_BYTES)))
+            .with_if_match(blob.e_tag.clone());
+        let bytes = async { self.store.get_opts(&blob.location, options).await?.bytes().await };
+        bytes.await.map_err(failed("read", &blob.location))
+    }
+
+    async fn some_paths(&self, limit: usize) -> Result<Vec<Path>> {
+        let paths = self.store.list(Some(&self.prefix)).take(limit).map_ok(|blob| blob.location);
+        paths.try_collect().await.map_err(failed("list", &self.prefix))
+    }
+
+    async fn delete_paths(&self, paths: &[Path]) -> Result<()> {
+        let owned: Vec<_> = paths.iter().cloned().map(Ok).collect();
+        let mut outcomes = self.store.delete_stream(stream::iter(owned).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            found(outcome).map_err(failed("delete", &self.prefix))?;
+        }
+        Ok(())
+    }
+
+    /// In a folder, an upload that a crash cut short leaves a file that no listing shows.
+    async fn delete_debris(&self) -> Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        match tokio::fs::remove_dir_all(folder.join(self.prefix.as_ref())).await {
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(failed("delete", &self.prefix)(error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A blob on its way up. Nothing is visible before [`Self::finish`]; dropping it aborts it.
+pub struct Upload {
+    blobs: Blobs,
+    path: Path,
+    filling: Vec<u8>,
+    multipart: Option<Box<dyn MultipartUpload>>,
+    parts_in_flight: JoinSet<Result<()>>,
+    part_count: u32,
+    /// Set from the start of a write until it succeeds, so that a blob with a hole can never be finished.
+    failure: Option<BackendError>,
+}
+
+impl Upload {
+    pub async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        self.failure = Some(failed("write", &self.path)("an earlier write was cut short"));
+        let outcome = self.fill_parts(&bytes).await;
+        self.failure = outcome.clone().err();
+        outcome
+    }
+
+    pub async fn finish(mut self) -> Result<()> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        if self.multipart.is_none() {
+            let bytes = std::mem::take(&mut self.filling).into();
+            return self.blobs.put_at(&self.path, bytes).await;
+        }
+        self.send_part().await?;
+        self.wait_for_parts(0).await?;
+
+        let mut deadlines = self.blobs.deadlines;
+        let deadline = deadlines.of(Call::BlobWrite) * (1 + self.part_count / PARTS_PER_COMPLETION_DEADLINE);
+        let setting = format!("{}={}", Call::BlobWrite, humantime::format_duration(deadline));
+        deadlines.set(&setting).map_err(failed("write", &self.path))?;
+        if let Some(multipart) = &mut self.multipart {
+            let complete = async { multipart.complete().await.map_err(failed("write", &self.path)) };
+            deadlines.once(Call::BlobWrite, complete).await?;
+        }
+        self.multipart = None;
+        Ok(())
+    }
+
+    pub async fn abort(mut self) -> Result<()> {
+        self.abandon().await
+    }
+
+    async fn fill_parts(&mut self, mut bytes: &[u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            if self.filling.len() == PART_BYTES {
+                self.send_part().await?;
+                self.filling.reserve_exact(PART_BYTES);
+            }
+            let (fitting, rest) = bytes.split_at(bytes.len().min(PART_BYTES - self.filling.len()));
+            self.filling.extend_from_slice(fitting);
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    async fn send_part(&mut self) -> Result<()> {
+        self.wait_for_parts(PARTS_IN_FLIGHT_MAX - 1).await?;
+        let (deadlines, path) = (self.blobs.deadlines, self.path.clone());
+        let multipart = match &mut self.multipart {
+            Some(multipart) => multipart,
+            unstarted => {
+                let store = &self.blobs.store;
+                let start = || async { store.put_multipart(&path).await.map_err(failed("write", &path)) };
+                unstarted.insert(deadlines.retrying(Call::BlobWrite, start).await?)
+            }
+        };
+        let part = multipart.put_part(PutPayload::from(std::mem::take(&mut self.filling)));
+        self.part_count += 1;
+        // A task of its own, so that a slow sender does not use up the part's deadline.
+        self.parts_in_flight.spawn(async move {
+            deadlines.once(Call::BlobWrite, async { part.await.map_err(failed("write", &path)) }).await
+        });
+        Ok(())
+    }
+
+    async fn wait_for_parts(&mut self, in_flight_max: usize) -> Result<()> {
+        while self.parts_in_flight.len() > in_flight_max {
+            if let Some(outcome) = self.parts_in_flight.join_next().await {
+                outcome.map_err(failed("write", &self.path))??;
+            }
+        }
+        Ok(())
+    }
+
+    fn abandon(&mut self) -> impl Future<Output = Result<()>> + use<> {
+        let (multipart, mut parts) = (self.multipart.take(), std::mem::take(&mut self.parts_in_flight));
+        let (deadlines, path) = (self.blobs.deadlines, self.path.clone());
+        async move {
+            let Some(mut multipart) = multipart else { return Ok(()) };
+            // S3 may keep a part that lands after the abort.
+            while parts.join_next().await.is_some() {}
+            let abort = async { multipart.abort().await.map_err(failed("abort the upload of", &path)) };
+            deadlines.once(Call::BlobWrite, abort).await
+        }
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if self.multipart.is_some()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let abort = self.abandon();
+            runtime.spawn(async move {
+                if let Err(error) = abort.await {
+                    tracing::warn!(%error, "the parts of an abandoned upload may remain");
+                }
+            });
+        }
+    }
+}
+
+fn joined(prefix: &Path, rest: &str) -> Path {
+    prefix.parts().chain(Path::from(rest).parts()).collect()
+}
+
+fn found<T>(outcome: object_store::Result<T>) -> object_store::Result<Option<T>> {
+    match outcome {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn failed<E: std::fmt::Display>(verb: &str, path: &Path) -> impl FnOnce(E) -> BackendError {
+    move |error| BackendError::unavailable(format_args!("{verb} {path} in object storage"), error)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE: NamespaceId = NamespaceId(1);
+    const TWO: NamespaceId = NamespaceId(2);
+
+    fn folder() -> (tempfile::TempDir, Blobs) {
+        let dir = tempfile::tempdir().unwrap();
+        let blobs = Blobs::folder(&dir.path().join("blobs"), Deadlines::default()).unwrap();
+        (dir, blobs)
+    }
+
+    fn file_count(dir: &std::path::Path) -> usize {
+        let paths = std::fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+        paths.map(|path| if path.is_dir() { file_count(&path) } else { 1 }).sum()
+    }
+
+    #[tokio::test]
+    async fn a_blob_of_any_size_comes_back_as_it_went_up() {
+        let (_dir, blobs) = folder();
+        let pattern: Vec<u8> = (0..251).collect();
+        let all = Bytes::from(pattern.repeat(4 * PART_BYTES / pattern.len()));
+        for size in [0, 1, PART_BYTES, PART_BYTES + 1, 3 * PART_BYTES + 17] {
+            let mut upload = blobs.upload(ONE, "a/b");
+            for chunk in all[..size].chunks(1_000_003) {
+                upload.write(all.slice_ref(chunk)).await.unwrap();
+            }
+            upload.finish().await.unwrap();
+            let (size_found, ranges) = blobs.download(ONE, "a/b").await.unwrap().unwrap();
+            assert_eq!(size_found, size as u64);
+            assert!(ranges.try_collect::<Vec<_>>().await.unwrap().concat() == all[..size]);
+        }
+    }
+
+    #[tokio::test]
+    async fn an_aborted_upload_leaves_nothing() {
+        let (dir, blobs) = folder();
+        let mut upload = blobs.upload(ONE, "a");
+        upload.write(vec![0; PART_BYTES + 1].into()).await.unwrap();
+        assert_eq!(file_count(dir.path()), 1);
+        assert!(blobs.download(ONE, "a").await.unwrap().is_none());
+        upload.abort().await.unwrap();
+        assert_eq!(file_count(dir.path()), 0);
+    }
+
+    #[tokio::test]
+    async fn a_download_fails_if_its_blob_is_replaced() {
+        let (_dir, blobs) = folder();
+        blobs.put(ONE, "a", "old".into()).await.unwrap();
+        let (_, mut ranges) = blobs.download(ONE, "a").await.unwrap().unwrap();
+        blobs.put(ONE, "a", "newer".into()).await.unwrap();
+        ranges.next().await.unwrap().unwrap_err();
+    }
+
+    #[tokio::test]
+    async fn deletes_stay_within_their_key_namespace_and_prefix() {
+        let (dir, blobs) = folder();
+        let (short, long) = (blobs.within("dev"), blobs.within("dev-2"));
+        for (blobs, namespace, key) in
+            [(&short, ONE, "a"), (&short, ONE, "b"), (&short, TWO, "a"), (&long, ONE, "a")]
+        {
+            blobs.put(namespace, key, key.into()).await.unwrap();
+        }
+        for _ in 0..2 {
+            short.delete(ONE, "a").await.unwrap();
+        }
+        assert_eq!(short.get(ONE, "a").await.unwrap(), None);
+        assert_eq!(file_count(dir.path()), 3);
+
+        std::fs::write(dir.path().join(format!("blobs/dev/{ONE}/c#1")), "cut short by a crash").unwrap();
+        short.delete_namespace(ONE).await.unwrap();
+        assert_eq!(file_count(dir.path()), 2);
+        short.delete_all().await.unwrap();
+        assert_eq!(file_count(dir.path()), 1);
+        assert_eq!(long.get(ONE, "a").await.unwrap().unwrap(), "a");
+    }
+}
