@@ -1,0 +1,211 @@
+//! One consumer, with a queue of its own for each cursor.
+//!
+//! Cursors take records straight from their queues. Assigning blocks, so one thread does it, in the order asked.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use penstock_backend::{
+    BackendError, Cursor, LogRecord, Offset, PartitionId, RECORD_BYTES_MAX, Reader, Result,
+};
+use rdkafka::Message;
+use rdkafka::consumer::base_consumer::PartitionQueue;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use tokio::sync::Notify;
+
+use super::client::{self, POLL_INTERVAL, Reporter, failed};
+use super::inspector::{kafka_offset, partition_id, partition_list};
+use crate::environment::Group;
+use crate::{Environment, KafkaSettings};
+
+/// The largest record with its framing. Producers make no larger batch, and a fetch asks a partition for one.
+pub const BATCH_BYTES_MAX: usize = RECORD_BYTES_MAX + 1024;
+/// A cursor with this much unread is left out of fetches, so it holds at most this and one batch.
+const PREFETCH_KB: usize = 128;
+/// A queued record keeps the whole answer that it came in, so their number is bounded too.
+const PREFETCH_RECORDS: usize = 256;
+const FETCH_BYTES_MAX: usize = 4 * 1024 * 1024;
+/// A new cursor, or one that has made room, joins only the next fetch: this is the longest that it waits.
+const FETCH_WAIT_MS: u32 = 25;
+/// If the brokers do not answer in this time, librdkafka goes on asking by itself.
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(250);
+
+pub struct KafkaReader {
+    /// Holds at most an opening and a closing for each cursor made.
+    commands: mpsc::Sender<Command>,
+}
+
+enum Command {
+    Open(Arc<Feed>),
+    Close(Arc<Feed>),
+}
+
+/// What a cursor shares with the assigning thread.
+struct Feed {
+    partition: PartitionId,
+    state: Mutex<FeedState>,
+    ready: Arc<Notify>,
+}
+
+struct FeedState {
+    next: Offset,
+    /// Absent until the partition is assigned at `next`, so no record of an earlier cursor can show.
+    queue: Option<Result<PartitionQueue<Reporter>>>,
+}
+
+impl KafkaReader {
+    pub fn start(settings: &KafkaSettings, environment: &Environment) -> Result<Self> {
+        let mut config = client::consumer_config(settings, "reader", environment.group(Group::Readers))?;
+        config
+            .set("auto.offset.reset", "earliest")
+            .set("isolation.level", "read_uncommitted")
+            .set("queued.max.messages.kbytes", PREFETCH_KB.to_string())
+            .set("queued.min.messages", PREFETCH_RECORDS.to_string())
+            .set("max.partition.fetch.bytes", BATCH_BYTES_MAX.to_string())
+            .set("fetch.max.bytes", FETCH_BYTES_MAX.to_string())
+            .set("fetch.wait.max.ms", FETCH_WAIT_MS.to_string())
+            .set("fetch.queue.backoff.ms", "2")
+            .set("fetch.error.backoff.ms", "100");
+        let assigner = Assigner {
+            consumer: Arc::new(client::create(&config, Reporter::new("reader"))?),
+            environment: environment.clone(),
+            feeds: BTreeMap::new(),
+        };
+        let (commands, received) = mpsc::channel();
+        client::spawn("reader", move || assigner.run(&received))?;
+        Ok(Self { commands })
+    }
+}
+
+impl Reader for KafkaReader {
+    fn cursor(&self, partition: PartitionId, from: Offset) -> Result<Box<dyn Cursor>> {
+        let state = Mutex::new(FeedState { next: from, queue: None });
+        let feed = Arc::new(Feed { partition, state, ready: Arc::default() });
+        self.commands.send(Command::Open(feed.clone())).map_err(failed(format_args!("read {partition}")))?;
+        Ok(Box::new(KafkaCursor { feed, commands: self.commands.clone() }))
+    }
+}
+
+struct KafkaCursor {
+    feed: Arc<Feed>,
+    commands: mpsc::Sender<Command>,
+}
+
+#[async_trait]
+impl Cursor for KafkaCursor {
+    async fn next(&mut self) -> Result<LogRecord> {
+        tokio::task::coop::consume_budget().await;
+        loop {
+            if let Some(record) = self.feed.take()? {
+                return Ok(record);
+            }
+            self.feed.ready.notified().await;
+        }
+    }
+}
+
+impl Drop for KafkaCursor {
+    fn drop(&mut self) {
+        // If the thread is gone, so is the assignment.
+        self.commands.send(Command::Close(self.feed.clone())).ok();
+    }
+}
+
+impl Feed {
+    fn take(&self) -> Result<Option<LogRecord>> {
+        let mut state = self.state.lock();
+        let Some(queue) = &state.queue else { return Ok(None) };
+        let record = match queue.as_ref().map_err(BackendError::clone)?.poll(Duration::ZERO) {
+            None => return Ok(None),
+            Some(Err(error)) => return Err(failed(format_args!("read {}", self.partition))(error)),
+            Some(Ok(message)) => LogRecord {
+                offset: Offset(message.offset().cast_unsigned()),
+                bytes: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
+            },
+        };
+        state.next = record.offset.next();
+        Ok(Some(record))
+    }
+}
+
+struct Assigner {
+    consumer: Arc<BaseConsumer<Reporter>>,
+    environment: Environment,
+    feeds: BTreeMap<PartitionId, Arc<Feed>>,
+}
+
+impl Assigner {
+    /// Ends when the reader and all its cursors are dropped.
+    fn run(mut self, commands: &mpsc::Receiver<Command>) {
+        loop {
+            match commands.recv_timeout(POLL_INTERVAL) {
+                Ok(Command::Open(feed)) => self.open(feed),
+                Ok(Command::Close(feed)) => {
+                    if self.feeds.get(&feed.partition).is_some_and(|open| Arc::ptr_eq(open, &feed)) {
+                        self.close(feed.partition);
+                    }
+                }
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            self.serve_events();
+        }
+    }
+
+    fn open(&mut self, feed: Arc<Feed>) {
+        self.close(feed.partition);
+        let from = feed.state.lock().next;
+        let queue = self.assign(&feed, from);
+        feed.state.lock().queue = Some(queue);
+        feed.ready.notify_one();
+        self.feeds.insert(feed.partition, feed);
+    }
+
+    fn assign(&self, feed: &Feed, from: Offset) -> Result<PartitionQueue<Reporter>> {
+        let partition = feed.partition;
+        let (topic, doing) = (self.environment.topic(partition.namespace), format!("read {partition}"));
+        let of_topic = PartitionId { number: 0, ..partition }..=PartitionId { number: u16::MAX, ..partition };
+        if self.feeds.range(of_topic).next().is_none() {
+            // Left alone, librdkafka 2.16 looks for a new topic's leaders only once a second.
+            self.consumer.fetch_metadata(Some(&topic), LOOKUP_TIMEOUT).ok();
+        }
+        // Split first, so that no record goes to the consumer's common queue.
+        let queue = self.consumer.split_partition_queue(&topic, partition.number.into());
+        let mut queue = queue.ok_or_else(|| failed(&doing)("the client has no queue for it"))?;
+        let ready = feed.ready.clone();
+        queue.set_nonempty_callback(move || ready.notify_one());
+        let list = partition_list(&self.environment, [(partition, kafka_offset(from))])?;
+        self.consumer.incremental_assign(&list).map_err(failed(&doing))?;
+        Ok(queue)
+    }
+
+    fn close(&mut self, partition: PartitionId) {
+        let Some(feed) = self.feeds.remove(&partition) else { return };
+        let Some(Ok(queue)) = feed.state.lock().queue.take() else { return };
+        let unassigned = partition_list(&self.environment, [(partition, rdkafka::Offset::Invalid)])
+            .and_then(|list| self.consumer.incremental_unassign(&list).map_err(failed("close a cursor")));
+        if let Err(error) = unassigned {
+            self.consumer.context().complain(error);
+        }
+        // Unassigning marks all that was fetched, or is being fetched, as stale. Polling frees it.
+        while queue.poll(Duration::ZERO).is_some() {}
+    }
+
+    fn serve_events(&mut self) {
+        let consumer = self.consumer.clone();
+        // With no time at all, a poll would stop at the first line of the client's log.
+        while let Some(event) = consumer.poll(Duration::from_micros(200)) {
+            // A record comes here only if librdkafka has made its partition afresh, which undoes the split. The
+            // cursor has not seen it, and starts again from where it is.
+            let strayed = event.ok().and_then(|message| partition_id(message.topic(), message.partition()));
+            if let Some(feed) = strayed.and_then(|partition| self.feeds.get(&partition).cloned()) {
+                self.open(feed);
+            }
+        }
+    }
+}
