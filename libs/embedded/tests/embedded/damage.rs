@@ -86,15 +86,17 @@ async fn a_missing_segment_is_named_by_its_records() {
 
 #[tokio::test]
 async fn one_state_file_is_enough_and_none_is_not() {
-    let rig = written(1, false).await;
-    rig.log().await.trim(FIRST, Offset(4)).await.unwrap();
-    let damage = |name| rig.edit(&rig.path(name), |bytes| bytes[17] ^= 1);
-    for name in ["log/state-a", "log/state-b"] {
-        damage(name);
-        assert_eq!(read_all(&*rig.open().log, FIRST).await, ["echo"]);
+    let mut rig = written(1, false).await;
+    let damage = |rig: &Rig, name| rig.edit(&rig.path(name), |bytes| bytes[17] ^= 1);
+    for (name, below, kept_count) in [("log/state-a", 1, 4), ("log/state-a", 2, 3), ("log/state-b", 4, 1)] {
+        let log = rig.log().await;
+        log.trim(FIRST, Offset(below)).await.unwrap();
+        rig.power_cut(log);
+        damage(&rig, name);
+        assert_eq!(read_all(&*rig.open().log, FIRST).await.len(), kept_count);
     }
-    damage("log/state-a");
-    damage("log/state-b");
+    damage(&rig, "log/state-a");
+    damage(&rig, "log/state-b");
     assert_unreadable(rig.try_open(), "neither state-a nor state-b is intact");
 }
 
