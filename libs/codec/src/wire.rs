@@ -1,0 +1,139 @@
+//! Variable-length and bit-packed integers.
+
+use crate::DecodeError;
+
+pub(crate) type Result<T> = std::result::Result<T, DecodeError>;
+
+/// Far above what a block or a record holds. Bounds what damaged counts can make us allocate.
+pub(crate) const COUNT_MAX: usize = 1 << 20;
+
+pub(crate) fn ensure(holds: bool, otherwise: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(DecodeError::Corrupt(otherwise)) }
+}
+
+pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_varint(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+/// Widths of 57 to 63 round up, so that one 8-byte load always holds a value.
+pub(crate) fn width_of(largest: u64) -> u32 {
+    match u64::BITS - largest.leading_zeros() {
+        width @ ..=56 => width,
+        _ => 64,
+    }
+}
+
+pub(crate) fn packed_bytes(count: usize, width: u32) -> usize {
+    (count * width as usize).div_ceil(8)
+}
+
+#[inline]
+pub(crate) fn pack(out: &mut Vec<u8>, width: u32, values: impl ExactSizeIterator<Item = u64>) {
+    if width == 0 {
+        return;
+    }
+    let (start, length) = (out.len(), packed_bytes(values.len(), width));
+    out.resize(start + length + 8, 0);
+    let packed = &mut out[start..];
+    let (mut at, mut pending, mut pending_bits) = (0, 0u64, 0);
+    for value in values {
+        pending |= value << pending_bits;
+        pending_bits += width;
+        packed[at..at + 8].copy_from_slice(&pending.to_le_bytes());
+        at += pending_bits as usize / 8;
+        pending = pending.unbounded_shr(pending_bits & !7);
+        pending_bits &= 7;
+    }
+    out.truncate(start + length);
+}
+
+/// `packed` may go on past the values, which saves the slow load at their end.
+#[inline]
+pub(crate) fn unpack(packed: &[u8], width: u32, count: usize) -> impl ExactSizeIterator<Item = u64> {
+    let mask = u64::MAX.unbounded_shr(64 - width);
+    (0..count).map(move |index| {
+        let bit = index * width as usize;
+        let word = match packed.get(bit / 8..bit / 8 + 8).and_then(|bytes| bytes.first_chunk()) {
+            Some(bytes) => u64::from_le_bytes(*bytes),
+            None => load_short(packed, bit / 8),
+        };
+        (word >> (bit % 8)) & mask
+    })
+}
+
+#[cold]
+fn load_short(packed: &[u8], at: usize) -> u64 {
+    packed.iter().skip(at).rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
+/// The smallest value, then each one's distance from it. The reader knows the count.
+pub(crate) fn put_ints(out: &mut Vec<u8>, values: impl ExactSizeIterator<Item = i64> + Clone) {
+    if values.len() == 0 {
+        return;
+    }
+    let (min, max) =
+        values.clone().fold((i64::MAX, i64::MIN), |(min, max), value| (min.min(value), max.max(value)));
+    put_varint(out, ((min << 1) ^ (min >> 63)) as u64);
+    if values.len() > 1 {
+        let width = width_of(max.wrapping_sub(min) as u64);
+        out.push(width as u8);
+        pack(out, width, values.map(|value| value.wrapping_sub(min) as u64));
+    }
+}
+
+pub(crate) struct Input<'a>(pub &'a [u8]);
+
+impl<'a> Input<'a> {
+    pub fn take(&mut self, length: usize) -> Result<&'a [u8]> {
+        self.0.split_off(..length).ok_or(DecodeError::Corrupt("cut short"))
+    }
+
+    pub fn byte(&mut self) -> Result<u8> {
+        Ok(self.take(1)?[0])
+    }
+
+    pub fn varint(&mut self) -> Result<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Ok(value);
+            }
+        }
+        Err(DecodeError::Corrupt("overlong number"))
+    }
+
+    pub fn count(&mut self, max: usize) -> Result<usize> {
+        let count = self.varint()?;
+        ensure(count <= max as u64, "count out of range").map(|()| count as usize)
+    }
+
+    pub fn bytes(&mut self) -> Result<&'a [u8]> {
+        let length = self.count(self.0.len())?;
+        self.take(length)
+    }
+
+    /// The bits of what [`put_ints`] wrote.
+    pub fn ints(&mut self, count: usize) -> Result<Vec<u64>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let zigzag = self.varint()?;
+        let min = (zigzag >> 1) ^ (zigzag & 1).wrapping_neg();
+        let width = if count > 1 { u32::from(self.byte()?) } else { 0 };
+        ensure(width <= 64, "width out of range")?;
+        let packed = self.0;
+        self.take(packed_bytes(count, width))?;
+        Ok(unpack(packed, width, count).map(|distance| min.wrapping_add(distance)).collect())
+    }
+}
