@@ -33,6 +33,10 @@ pub use crate::settings::{
     CassandraSettings, KafkaSettings, Login, S3Settings, Sasl, SaslMechanism, Secret, Settings, Tls,
 };
 
+/// A directive for the log filter. In an outage the Cassandra driver logs ten lines a second there, and the
+/// errors of our own calls say the same.
+pub const LOG_FILTER: &str = "scylla::cluster::metadata::cc_establisher=off";
+
 /// One environment's backends. Wrap the log, the store and the leases in [`penstock_backend::Timed`]: without it
 /// their calls can wait for ever.
 pub struct Cluster {

@@ -30,6 +30,8 @@ pub struct KafkaSettings {
     pub hosts: Vec<String>,
     pub tls: Option<Tls>,
     pub sasl: Option<Sasl>,
+    /// A cursor with this much unread is left out of fetches, so it holds at most this and 257 KB. By default 288.
+    pub prefetch_kb: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]

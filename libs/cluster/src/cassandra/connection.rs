@@ -99,7 +99,8 @@ fn session_builder(settings: &Settings, environment: Option<&Environment>) -> Re
         // A write is stamped when it is sent, so one that arrives late cannot undo a later one.
         .timestamp_generator(Arc::new(MonotonicTimestampGenerator::new()))
         .keyspaces_to_fetch(environment.map(Environment::keyspace))
-        .fetch_schema_metadata(environment.is_some());
+        .fetch_schema_metadata(environment.is_some())
+        .fetch_full_schema_metadata(false);
     if let Some(login) = &cassandra.login {
         builder = builder.user(&login.user, login.password.expose());
     }

@@ -18,6 +18,8 @@ use crate::{KafkaSettings, misconfigured};
 pub const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// In an outage every client fails to connect several times a second.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+/// librdkafka reports a failure that lasts about this often.
+const FAILURE_REPEAT_INTERVAL: Duration = Duration::from_secs(35);
 
 pub fn config(settings: &KafkaSettings, client_name: &str) -> Result<ClientConfig> {
     if settings.hosts.is_empty() {
@@ -108,7 +110,7 @@ pub struct Reporter {
 struct Reported {
     warned_at: Option<Instant>,
     withheld: u64,
-    last_failure: Option<String>,
+    last_failure: Option<(Instant, String)>,
 }
 
 impl Reporter {
@@ -116,9 +118,10 @@ impl Reporter {
         Self { client_name, state: Mutex::default() }
     }
 
-    /// A call that times out does not say why; this does.
-    pub fn last_failure(&self) -> Option<String> {
-        self.state.lock().last_failure.clone()
+    /// A call that finds no broker only times out, or calls its partition unknown. This says why.
+    pub fn recent_failure(&self) -> Option<String> {
+        let (at, failure) = self.state.lock().last_failure.clone()?;
+        (at.elapsed() < FAILURE_REPEAT_INTERVAL).then_some(failure)
     }
 
     pub fn complain(&self, complaint: impl Display) {
@@ -142,7 +145,7 @@ impl ClientContext for Reporter {
     fn error(&self, error: KafkaError, reason: &str) {
         // That one only follows the failures that name the cause.
         if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
-            self.state.lock().last_failure = Some(reason.to_owned());
+            self.state.lock().last_failure = Some((Instant::now(), reason.to_owned()));
             self.complain(reason);
         }
     }

@@ -16,7 +16,7 @@ use crate::{Environment, Settings};
 
 /// Each holds a thread. A broker answers them in turn, so more would only wait there.
 const BLOCKING_CALLS_MAX: usize = 16;
-pub const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 /// Every cluster can say that it lacks this topic, which costs far less than listing them all.
 pub const PROBE_TOPIC: &str = "penstock.probe";
 
@@ -45,7 +45,7 @@ impl Inspector {
             offsets_timeout: settings.deadlines.of(Call::LogOffsets) / 2,
         };
         if let Err(error) = inspector.metadata(Some(PROBE_TOPIC)).await {
-            let cause = inspector.consumer.context().last_failure().unwrap_or_else(|| error.to_string());
+            let cause = inspector.consumer.context().recent_failure().unwrap_or_else(|| error.to_string());
             return Err(BackendError::unavailable(
                 format!("reach Kafka at {}", settings.kafka.hosts.join(",")),
                 cause,
@@ -109,7 +109,10 @@ impl Inspector {
             let _permit = permit;
             call(&consumer)
         });
-        answer.await.map_err(failed(doing))?.map_err(failed(doing))
+        answer.await.map_err(failed(doing))?.map_err(|error| match self.consumer.context().recent_failure() {
+            Some(failure) => failed(doing)(format_args!("{error}, after {failure}")),
+            None => failed(doing)(error),
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use super::reader::{BATCH_BYTES_MAX, KafkaReader};
 use crate::Environment;
 
 /// A broker answers a connection's appends in turn, each after its sync or its copies. Partitions are spread
-/// over this many connections, so that those waits overlap.
+/// over this many connections, so that those waits overlap: on one syncing broker, twice the records a second.
 const PRODUCER_COUNT: usize = 4;
 /// For each producer. A thousand partitions, each with its largest record in flight, fit in all of them.
 const QUEUED_KB_MAX: usize = 64 * 1024;

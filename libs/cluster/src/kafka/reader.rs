@@ -25,8 +25,9 @@ use crate::{Environment, KafkaSettings};
 
 /// The largest record with its framing. Producers make no larger batch, and a fetch asks a partition for one.
 pub const BATCH_BYTES_MAX: usize = RECORD_BYTES_MAX + 1024;
-/// A cursor with this much unread is left out of fetches, so it holds at most this and one batch.
-const PREFETCH_KB: usize = 128;
+/// Just over a batch, so that a cursor that keeps up is in every fetch. At 128 it sits out every other one, and
+/// a busy partition among idle ones is read at 10 MB/s instead of over 140.
+const PREFETCH_KB_DEFAULT: u32 = 288;
 /// A queued record keeps the whole answer that it came in, so their number is bounded too.
 const PREFETCH_RECORDS: usize = 256;
 const FETCH_BYTES_MAX: usize = 4 * 1024 * 1024;
@@ -64,7 +65,10 @@ impl KafkaReader {
         config
             .set("auto.offset.reset", "earliest")
             .set("isolation.level", "read_uncommitted")
-            .set("queued.max.messages.kbytes", PREFETCH_KB.to_string())
+            .set(
+                "queued.max.messages.kbytes",
+                settings.prefetch_kb.unwrap_or(PREFETCH_KB_DEFAULT).to_string(),
+            )
             .set("queued.min.messages", PREFETCH_RECORDS.to_string())
             .set("max.partition.fetch.bytes", BATCH_BYTES_MAX.to_string())
             .set("fetch.max.bytes", FETCH_BYTES_MAX.to_string())
