@@ -10,7 +10,7 @@ use penstock_backend::{Deadlines, Result};
 use crate::misconfigured;
 
 /// Enough to lose one server and still write to two.
-const COPIES_DEFAULT: usize = 3;
+pub(crate) const COPIES_DEFAULT: usize = 3;
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -161,17 +161,6 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// How many copies a new topic or keyspace gets on `server_count` servers of `kind`.
-pub(crate) fn copy_count(replication: Option<u16>, server_count: usize, kind: &str) -> Result<usize> {
-    match replication.map(usize::from) {
-        Some(wanted) if wanted > server_count => Err(misconfigured(format!(
-            "cannot keep {wanted} copies on {server_count} {kind} server(s); add servers or lower the replication"
-        ))),
-        Some(wanted) => Ok(wanted),
-        None => Ok(server_count.clamp(1, COPIES_DEFAULT)),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -187,12 +176,5 @@ mod tests {
         settings.s3.session_token = Some("hunter2".into());
         let shown = format!("{settings:?}");
         assert!(shown.contains("ada") && !shown.contains("hunter2"), "{shown}");
-    }
-
-    #[test]
-    fn there_are_three_copies_or_one_on_each_server() {
-        assert_eq!([1, 2, 3, 9].map(|servers| copy_count(None, servers, "Kafka").unwrap()), [1, 2, 3, 3]);
-        assert_eq!(copy_count(Some(5), 9, "Kafka").unwrap(), 5);
-        assert!(copy_count(Some(3), 2, "Kafka").unwrap_err().to_string().contains("3 copies on 2 Kafka"));
     }
 }

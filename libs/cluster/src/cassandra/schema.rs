@@ -9,7 +9,7 @@ use scylla::statement::Statement;
 
 use super::Cassandra;
 use super::connection::failed;
-use crate::settings::copy_count;
+use crate::settings::COPIES_DEFAULT;
 use crate::{Environment, misconfigured};
 
 const SCHEMA_VERSION: i32 = 1;
@@ -76,7 +76,13 @@ impl Cassandra {
 
     async fn create_schema(&self, keyspace: &str) -> Result<()> {
         let (datacenter, node_count) = self.local_datacenter().await?;
-        let copies = copy_count(self.settings.replication, node_count, "Cassandra")?;
+        let copies = self.settings.replication.map_or(node_count.min(COPIES_DEFAULT), usize::from);
+        // Cassandra would only warn, and then fail every write.
+        if copies > node_count {
+            return Err(misconfigured(format!(
+                "cannot keep {copies} copies on {node_count} Cassandra node(s); add nodes or lower the replication"
+            )));
+        }
         self.change_schema(format!(
             "CREATE KEYSPACE IF NOT EXISTS {keyspace} \
              WITH replication = {{'class': 'NetworkTopologyStrategy', '{}': {copies}}}",

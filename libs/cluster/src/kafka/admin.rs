@@ -9,10 +9,10 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use tokio::time::{Instant, sleep};
 
 use super::client::{self, Renewable, Reporter, failed};
-use super::inspector::{Inspector, PROBE_TOPIC, kafka_offset, partition_list};
+use super::inspector::{Inspector, kafka_offset, partition_list};
 use super::leases::SESSION_TIMEOUT;
 use crate::environment::Group;
-use crate::settings::copy_count;
+use crate::settings::COPIES_DEFAULT;
 use crate::{Environment, Settings, misconfigured};
 
 const TOPIC_CONFIG: [(&str, &str); 8] = [
@@ -135,24 +135,41 @@ impl Kafka {
         Ok(())
     }
 
+    /// Metadata lists only the brokers that are up, but the controller counts them all. So we ask it for the
+    /// most copies first, and a topic made while a broker is away is not left short of one for good.
     async fn request_topic(&self, name: &str, partition_count: u16) -> Result<()> {
-        let broker_count = self.inspector.metadata(Some(PROBE_TOPIC)).await?.brokers().len();
-        let copies = copy_count(self.settings.replication, broker_count, "Kafka")?;
-        let in_sync = copies.min(COPIES_IN_SYNC).to_string();
-        let mut topic = NewTopic::new(name, partition_count.into(), TopicReplication::Fixed(copies as i32));
-        topic.config.extend(TOPIC_CONFIG);
-        topic.config.push(("min.insync.replicas", &in_sync));
-        if copies == 1 {
-            // Brokers rely on each other and not on the disk, and this one has no other.
-            topic.config.push(("flush.messages", "1"));
-        }
-        tracing::info!(topic = name, partition_count, copies, "making a topic");
+        let replication = self.settings.replication.map(usize::from);
+        let (fewest, most) = replication.map_or((1, COPIES_DEFAULT), |copies| (copies, copies));
         let options = self.options(Call::Schema);
-        for result in self.administer("make a topic", |admin| admin.create_topics([&topic], &options)).await?
-        {
-            allowing(result, RDKafkaErrorCode::TopicAlreadyExists, "make topic")?;
+        for copies in (fewest..=most).rev() {
+            let in_sync = copies.min(COPIES_IN_SYNC).to_string();
+            let mut topic =
+                NewTopic::new(name, partition_count.into(), TopicReplication::Fixed(copies as i32));
+            topic.config.extend(TOPIC_CONFIG);
+            topic.config.push(("min.insync.replicas", &in_sync));
+            if copies == 1 {
+                // Brokers rely on each other and not on the disk, and this one has no other.
+                topic.config.push(("flush.messages", "1"));
+            }
+            match self
+                .administer("make a topic", |admin| admin.create_topics([&topic], &options))
+                .await?
+                .pop()
+            {
+                Some(Err((_, RDKafkaErrorCode::InvalidReplicationFactor))) => {}
+                Some(Ok(_)) => {
+                    tracing::info!(topic = name, partition_count, copies, "made a topic");
+                    return Ok(());
+                }
+                Some(refusal) => {
+                    return allowing(refusal, RDKafkaErrorCode::TopicAlreadyExists, "make topic");
+                }
+                None => return Err(failed(format!("make topic {name}"))("the answer does not mention it")),
+            }
         }
-        Ok(())
+        Err(failed(format!("make topic {name}"))(format!(
+            "there are too few brokers for {fewest} copies; add brokers or lower the replication"
+        )))
     }
 
     async fn partition_count(&self, name: &str) -> Result<Option<usize>> {

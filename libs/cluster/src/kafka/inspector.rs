@@ -18,7 +18,7 @@ use crate::{Environment, Settings};
 const BLOCKING_CALLS_MAX: usize = 16;
 const METADATA_TIMEOUT: Duration = Duration::from_secs(5);
 /// Every cluster can say that it lacks this topic, which costs far less than listing them all.
-pub const PROBE_TOPIC: &str = "penstock.probe";
+const PROBE_TOPIC: &str = "penstock.probe";
 
 pub struct Inspector {
     consumer: Arc<BaseConsumer<Reporter>>,
