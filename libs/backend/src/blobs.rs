@@ -350,6 +350,21 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_dropped_upload_is_aborted() {
+        let (dir, blobs) = folder();
+        let mut upload = blobs.upload(ONE, "a");
+        upload.write(vec![0; PART_BYTES + 1].into()).await.unwrap();
+        assert_eq!(file_count(dir.path()), 1);
+        drop(upload);
+        let emptied = async {
+            while file_count(dir.path()) > 0 {
+                tokio::task::yield_now().await;
+            }
+        };
+        tokio::time::timeout(std::time::Duration::from_secs(60), emptied).await.unwrap();
+    }
+
+    #[tokio::test]
     async fn a_download_fails_if_its_blob_is_replaced() {
         let (_dir, blobs) = folder();
         blobs.put(ONE, "a", "old".into()).await.unwrap();
