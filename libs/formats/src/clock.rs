@@ -1,0 +1,348 @@
+//! Times as senders write them, to nanoseconds since 1970.
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::tz::{AmbiguousOffset, TimeZone};
+
+use crate::number::{self, Plain};
+use crate::{DateOrder, Precision, WriteParams};
+
+pub(crate) const SECOND: i64 = 1_000_000_000;
+/// Longer than any way to write a time; bounds the work spent on other text.
+const TIME_BYTES_MAX: usize = 100;
+/// March 1973 in seconds. A smaller number is more likely a counter, or a spreadsheet's count of days.
+pub(crate) const EPOCH_PLAUSIBLE_MIN: i128 = 100_000_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum TimeError {
+    #[error("is not a time; write it like 2027-01-31T12:00:00Z or as a Unix time, or set time_key")]
+    Unreadable,
+    #[error(
+        "could be day first or month first, and no other record shows which; set date_order to dmy or mdy"
+    )]
+    Ambiguous,
+    #[error("has a two-digit year that could be at either end; set date_order to dmy, mdy or ymd")]
+    ShortYear,
+    #[error("is not a date in the order that date_order gives or the other records show")]
+    WrongOrder,
+    #[error("is outside the years 1678 to 2261; check precision")]
+    OutOfRange,
+    #[error(
+        "is too small for a Unix time; write dates like 2027-01-31T12:00:00Z, or set precision if it is one"
+    )]
+    Implausible,
+}
+
+/// What the dates of a body show about their order.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct DateEvidence {
+    pub has_ambiguous: bool,
+    day_first: bool,
+    month_first: bool,
+}
+
+impl DateEvidence {
+    pub fn proven(self) -> Option<DateOrder> {
+        match (self.day_first, self.month_first) {
+            (true, false) => Some(DateOrder::DayFirst),
+            (false, true) => Some(DateOrder::MonthFirst),
+            _ => None,
+        }
+    }
+}
+
+impl Precision {
+    #[inline]
+    pub(crate) fn nanos(self) -> i64 {
+        match self {
+            Self::Hours => 3600 * SECOND,
+            Self::Minutes => 60 * SECOND,
+            Self::Seconds => SECOND,
+            Self::Millis => 1_000_000,
+            Self::Micros => 1000,
+            Self::Nanos => 1,
+        }
+    }
+
+    /// InfluxDB 3's thresholds: each unit reaches to the year 2128.
+    #[inline]
+    fn by_size(number: i128) -> Self {
+        match number.unsigned_abs() {
+            ..5_000_000_000 => Self::Seconds,
+            5_000_000_000..5_000_000_000_000 => Self::Millis,
+            5_000_000_000_000..5_000_000_000_000_000 => Self::Micros,
+            _ => Self::Nanos,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Clock<'a> {
+    precision: Option<Precision>,
+    zone: Option<&'a TimeZone>,
+    order: Option<DateOrder>,
+    pub evidence: DateEvidence,
+}
+
+pub(crate) fn narrow(nanos: i128) -> Result<i64, TimeError> {
+    nanos.try_into().map_err(|_| TimeError::OutOfRange)
+}
+
+impl<'a> Clock<'a> {
+    pub fn new(params: &'a WriteParams) -> Self {
+        let zone = params.tz.as_ref().map(|(_, zone)| zone);
+        Self {
+            precision: params.precision,
+            zone,
+            order: params.date_order,
+            evidence: DateEvidence::default(),
+        }
+    }
+
+    #[inline]
+    pub fn whole_epoch(&self, number: i64) -> i128 {
+        i128::from(number) * i128::from(self.precision.unwrap_or(Precision::by_size(number.into())).nanos())
+    }
+
+    /// A Unix time, which may have a fraction.
+    #[inline]
+    pub fn epoch(&self, text: &str) -> Option<i128> {
+        let plain = Plain::scan(text.as_bytes()).filter(|plain| plain.len == text.len());
+        if let Some(number) = plain.and_then(Plain::signed) {
+            return Some(self.whole_epoch(number));
+        }
+        let unit = self.precision.or_else(|| number::scale(text, 1).map(Precision::by_size))?;
+        number::scale(text, unit.nanos())
+    }
+
+    /// A date with or without a time of day, or a Unix time.
+    pub fn parse(&mut self, text: &str) -> Result<i128, TimeError> {
+        let text = text.trim();
+        if text.len() > TIME_BYTES_MAX {
+            return Err(TimeError::Unreadable);
+        }
+        let mut cursor = Cursor(text.as_bytes());
+        let date = self.date(&mut cursor);
+        match date.and_then(|date| Ok((date, cursor.rest_of_day().ok_or(TimeError::Unreadable)?))) {
+            Ok((date, (time, offset))) => self.instant(date, time, offset),
+            Err(TimeError::Unreadable) => {
+                self.epoch(text).or_else(|| foreign(text)).ok_or(TimeError::Unreadable)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// `None` unless `time` is a time of day.
+    pub fn join(&mut self, date: &str, time: &str) -> Option<Result<i128, TimeError>> {
+        let (time, offset) = Cursor(time.trim().as_bytes()).time_of_day(false)?;
+        let mut cursor = Cursor(date.trim().as_bytes());
+        // A spreadsheet may give a date the time of midnight.
+        Some(self.date(&mut cursor).and_then(|date| match cursor.rest_of_day() {
+            Some((Time::MIN, _)) => self.instant(date, time, offset),
+            _ => Err(TimeError::Unreadable),
+        }))
+    }
+
+    fn instant(&self, date: Date, time: Time, offset: Option<i32>) -> Result<i128, TimeError> {
+        let local = DateTime::from_parts(date, time);
+        let offset = offset.or_else(|| {
+            // In the hour that a change of clocks skips or repeats, the offset before the change applies.
+            Some(match self.zone?.to_ambiguous_timestamp(local).offset() {
+                AmbiguousOffset::Unambiguous { offset } => offset.seconds(),
+                AmbiguousOffset::Gap { before, .. } | AmbiguousOffset::Fold { before, .. } => {
+                    before.seconds()
+                }
+            })
+        });
+        let since_1970 = local.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0));
+        Ok(since_1970.as_nanos() - i128::from(offset.unwrap_or(0)) * i128::from(SECOND))
+    }
+
+    fn date(&mut self, cursor: &mut Cursor) -> Result<Date, TimeError> {
+        let digit_count = cursor.0.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        if matches!(digit_count, 8 | 12 | 14) && self.precision.is_none() {
+            // As Unix times these would fall in the 1970s.
+            let date = cursor.compact_date().filter(|date| (1990..2100).contains(&date.year()));
+            return date.ok_or(TimeError::Unreadable);
+        }
+        let start = *cursor;
+        let Some(([first, second, third], [first_width, third_width], separator)) = cursor.date_parts()
+        else {
+            *cursor = start;
+            return cursor.named_date().ok_or(TimeError::Unreadable);
+        };
+        if first_width == 4 {
+            return civil_date(first, second, third).ok_or(TimeError::Unreadable);
+        }
+        if first_width > 2 || !matches!(third_width, 2 | 4) {
+            return Err(TimeError::Unreadable);
+        }
+        let (day_first, month_first) = (civil_date(third, second, first), civil_date(third, first, second));
+        match self.order {
+            Some(DateOrder::DayFirst) => day_first.ok_or(TimeError::WrongOrder),
+            Some(DateOrder::MonthFirst) => month_first.ok_or(TimeError::WrongOrder),
+            Some(DateOrder::YearFirst) => civil_date(first, second, third).ok_or(TimeError::WrongOrder),
+            None if separator == b'-' && third_width == 2 => Err(TimeError::ShortYear),
+            None => {
+                self.evidence.day_first |= month_first.is_none() && day_first.is_some();
+                self.evidence.month_first |= day_first.is_none() && month_first.is_some();
+                if day_first.is_some() && month_first.is_some() && first != second {
+                    self.evidence.has_ambiguous = true;
+                    return Err(TimeError::Ambiguous);
+                }
+                day_first.or(month_first).ok_or(TimeError::Unreadable)
+            }
+        }
+    }
+}
+
+/// The forms with a weekday or a zone's name. Their first check spares other text the cost of an error.
+fn foreign(text: &str) -> Option<i128> {
+    let zoned = match text.as_bytes() {
+        [_, _, _, b',', ..] => jiff::fmt::rfc2822::parse(text),
+        [b'0'..=b'9', .., b']'] => text.parse(),
+        _ => return None,
+    };
+    Some(zoned.ok()?.timestamp().as_nanosecond())
+}
+
+fn civil_date(year: u32, month: u32, day: u32) -> Option<Date> {
+    let year = match year {
+        ..69 => 2000 + year,
+        69..100 => 1900 + year,
+        _ => year,
+    };
+    let first = Date::new(year as i16, (1..=12).contains(&month).then_some(month as i8)?, 1).ok()?;
+    let day = (1..=first.days_in_month() as u32).contains(&day).then_some(day as i8)?;
+    Date::new(first.year(), first.month(), day).ok()
+}
+
+#[derive(Clone, Copy)]
+struct Cursor<'a>(&'a [u8]);
+
+impl Cursor<'_> {
+    /// One to `width_max` digits, and how many there were.
+    #[inline]
+    fn number(&mut self, width_max: usize) -> Option<(u32, usize)> {
+        let (mut number, mut width) = (0, 0);
+        while let (true, [digit @ b'0'..=b'9', rest @ ..]) = (width < width_max, self.0) {
+            (number, width, self.0) = (number * 10 + u32::from(digit - b'0'), width + 1, rest);
+        }
+        (width > 0).then_some((number, width))
+    }
+
+    #[inline]
+    fn one_of(&mut self, bytes: &[u8]) -> Option<u8> {
+        let (first, rest) =
+            self.0.split_first().filter(|(first, _)| bytes.iter().any(|byte| byte == *first))?;
+        self.0 = rest;
+        Some(*first)
+    }
+
+    #[inline]
+    fn word(&mut self, word: &str) -> bool {
+        let found = self.0.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()));
+        self.0 = &self.0[if found { word.len() } else { 0 }..];
+        found
+    }
+
+    /// Also the no-break spaces that some locales put before AM and PM.
+    fn blanks(&mut self) {
+        while self.word(" ") || self.word("\u{202f}") || self.word("\u{a0}") {}
+    }
+
+    /// Three numbers, the widths of the outer two, and what is between them.
+    fn date_parts(&mut self) -> Option<([u32; 3], [usize; 2], u8)> {
+        let (first, first_width) = self.number(4)?;
+        let separator = self.one_of(b"-/.")?;
+        let (second, _) = self.number(2)?;
+        self.one_of(&[separator])?;
+        let (third, third_width) = self.number(if first_width == 4 { 2 } else { 4 })?;
+        Some(([first, second, third], [first_width, third_width], separator))
+    }
+
+    fn compact_date(&mut self) -> Option<Date> {
+        civil_date(self.number(4)?.0, self.number(2)?.0, self.number(2)?.0)
+    }
+
+    /// `31 Jan 2027`, `31-Jan-27` or `January 31, 2027`.
+    fn named_date(&mut self) -> Option<Date> {
+        const MONTHS: [&str; 12] = [
+            "january",
+            "february",
+            "march",
+            "april",
+            "may",
+            "june",
+            "july",
+            "august",
+            "september",
+            "october",
+            "november",
+            "december",
+        ];
+        let gap = |cursor: &mut Self| while cursor.one_of(b" -/.,").is_some() {};
+        let day = self.number(2);
+        gap(self);
+        self.0.first().filter(|byte| byte.is_ascii_alphabetic())?;
+        let month = MONTHS.iter().position(|name| self.word(name) || self.word(&name[..3]))?;
+        gap(self);
+        let (day, _) = day.or_else(|| self.number(2))?;
+        gap(self);
+        let (year, _) = self.number(4).filter(|(_, width)| matches!(width, 2 | 4))?;
+        civil_date(year, month as u32 + 1, day)
+    }
+
+    /// All that follows a date.
+    fn rest_of_day(&mut self) -> Option<(Time, Option<i32>)> {
+        if self.0.is_empty() {
+            return Some((Time::MIN, None));
+        }
+        self.one_of(b"Tt_,");
+        self.blanks();
+        self.time_of_day(true)
+    }
+
+    /// A time of day and its offset in seconds, to the end of the text.
+    fn time_of_day(&mut self, may_be_compact: bool) -> Option<(Time, Option<i32>)> {
+        let (mut hour, _) = self.number(2)?;
+        let has_colons = self.one_of(b":").is_some();
+        let (minute, _) = self.number(2).filter(|&(_, width)| has_colons || may_be_compact && width == 2)?;
+        let second = match has_colons {
+            true if self.one_of(b":").is_some() => Some(self.number(2)?),
+            true => None,
+            false => self.number(2),
+        };
+        let mut nanos = 0;
+        if second.is_some() && self.one_of(b".,").is_some() {
+            let (fraction, width) = self.number(9)?;
+            nanos = fraction * 10u32.pow(9 - width as u32);
+            while self.number(9).is_some() {}
+        }
+        let offset = if self.0 == b"Z" { Some(0) } else { self.half_and_offset(&mut hour)? };
+        // A leap second is read as the second before it.
+        let second = second.map_or(0, |(second, _)| if second == 60 { 59 } else { second });
+        let is_valid = hour < 24 && minute < 60 && second < 60;
+        Some((
+            is_valid.then(|| Time::constant(hour as i8, minute as i8, second as i8, nanos as i32))?,
+            offset,
+        ))
+    }
+
+    fn half_and_offset(&mut self, hour: &mut u32) -> Option<Option<i32>> {
+        self.blanks();
+        let is_morning = self.word("am") || self.word("a.m.");
+        if is_morning || self.word("pm") || self.word("p.m.") {
+            *hour = (*hour <= 12).then_some(*hour % 12 + if is_morning { 0 } else { 12 })?;
+            self.blanks();
+        }
+        let mut offset = (self.word("z") || self.word("utc") || self.word("gmt")).then_some(0);
+        if let Some(sign) = self.one_of(b"+-") {
+            let (hours, _) = self.number(2).filter(|&(hours, _)| hours < 24)?;
+            self.one_of(b":");
+            let minutes = self.number(2).unwrap_or((0, 2));
+            let (minutes, _) = Some(minutes).filter(|&(minutes, width)| minutes < 60 && width == 2)?;
+            offset = Some((hours * 3600 + minutes * 60) as i32 * if sign == b'-' { -1 } else { 1 });
+        }
+        self.0.is_empty().then_some(offset)
+    }
+}

@@ -1,0 +1,311 @@
+//! InfluxDB line protocol: `measurement[,tag=value...] field=value[,field=value...] [timestamp]`.
+
+use penstock_event::Value;
+
+use crate::clock::{TimeError, narrow};
+use crate::keys::{Keys, RoleCache, UNRANKED};
+use crate::mapper::{LineParts, Mapper};
+use crate::number::{self, Plain};
+use crate::record::{ENTRIES_MAX, Record, Span, TEXT};
+use crate::rejects::{Quoted, SYNTAX, TIME};
+use crate::sink::Sink;
+use crate::{Format, TimeKey};
+
+const ESCAPED_IN_MEASUREMENTS: &[char] = &[',', ' ', '\\'];
+const ESCAPED_IN_KEYS: &[char] = &[',', ' ', '=', '\\'];
+const ESCAPED_IN_STRINGS: &[char] = &['"', '\\'];
+
+#[derive(Clone, Copy)]
+struct Field<'a> {
+    key: &'a str,
+    /// Less a string's quotes or an integer's suffix.
+    text: &'a str,
+    /// For a string, only the type.
+    value: Value<'static>,
+}
+
+/// What is wrong, and the text that it is said of.
+#[derive(Clone, Copy)]
+struct Fault<'a>(&'static str, &'a str);
+
+/// Reads one line after another. Its texts still have their escapes.
+#[derive(Default)]
+struct Parser<'a> {
+    text: &'a str,
+    at: usize,
+    measurement: &'a str,
+    tags: Vec<(&'a str, &'a str)>,
+    fields: Vec<Field<'a>>,
+    timestamp: &'a str,
+    has_escapes: bool,
+}
+
+/// Whether the first line of `text` is well formed.
+pub(crate) fn is_line(text: &str) -> bool {
+    let mut parser = Parser { text, ..Parser::default() };
+    parser.find_line() && parser.line().is_ok() && parser.timestamp.bytes().all(|byte| byte <= b'9')
+}
+
+/// Where each line ends, with any line ends inside its strings.
+pub(crate) fn line_ends(text: &str) -> impl Iterator<Item = usize> {
+    let mut parser = Parser { text, ..Parser::default() };
+    std::iter::from_fn(move || {
+        parser.find_line().then(|| {
+            if parser.line().is_err() {
+                parser.skip_line();
+            }
+            parser.at
+        })
+    })
+}
+
+pub(crate) fn read(text: &str, sink: &mut Sink) {
+    let params = sink.params;
+    let keys = Keys::of(sink, Format::LineProtocol);
+    let mut parser = Parser { text, ..Parser::default() };
+    let (mut roles, mut record, mut mapper) = (RoleCache::default(), Record::new(""), Mapper::default());
+    let fields_are_values = params.tag_keys.is_empty() && !matches!(params.time_key, TimeKey::Path(_));
+    while parser.find_line() {
+        let start = parser.at;
+        let outcome = parser.line();
+        if outcome.is_err() {
+            parser.skip_line();
+        }
+        sink.place.span = start..parser.at;
+        let mut device_tag = (UNRANKED, 0);
+        for (index, (key, _)) in parser.tags.iter().enumerate() {
+            device_tag = device_tag.min((roles.get(index, key, |key| keys.tag_role(key)).device, index));
+        }
+        let named = (device_tag.0 != UNRANKED).then(|| parser.tags[device_tag.1].1);
+        let known_device = named.filter(|_| !parser.has_escapes);
+        if let Err(Fault(fault, text)) = outcome {
+            sink.reject(SYNTAX, known_device, format_args!("{} {fault}", Quoted(text)));
+            continue;
+        }
+        let time = match parser.timestamp {
+            "" => None,
+            _ if params.time_key == TimeKey::None => None,
+            text => match sink.clock.epoch(text).ok_or(TimeError::Unreadable).and_then(narrow) {
+                Ok(time) => Some(time),
+                Err(error) => {
+                    let fault = match error {
+                        TimeError::OutOfRange => "is outside the years 1678 to 2261; check precision",
+                        _ => "is not a number; escape spaces in names, and end each line with a newline",
+                    };
+                    sink.reject(TIME, known_device, format_args!("the timestamp {} {fault}", Quoted(text)));
+                    continue;
+                }
+            },
+        };
+        // The usual line, whose device is a tag and whose texts need no copy, goes straight to the builder.
+        match known_device.filter(|named| fields_are_values && sink.device_for(named) == *named) {
+            Some(device) if sink.admits(device) => {
+                let (key, _) = parser.tags.remove(device_tag.1);
+                sink.findings.device_key.note(key);
+                for field in &parser.fields {
+                    let is_text = matches!(field.value, Value::Text(_));
+                    sink.builder.set(field.key, if is_text { Value::Text(field.text) } else { field.value });
+                }
+                sink.commit(
+                    device,
+                    params.kind.as_deref().unwrap_or(parser.measurement),
+                    &mut parser.tags,
+                    time,
+                );
+            }
+            Some(_) => {}
+            None => {
+                let measurement = parser.fill(&mut record, keys);
+                mapper.emit(&record, Some(LineParts { measurement: record.get(measurement), time }), sink);
+            }
+        }
+    }
+}
+
+impl<'a> Parser<'a> {
+    #[inline(always)]
+    fn peek(&self) -> u8 {
+        self.text.as_bytes().get(self.at).copied().unwrap_or(b'\n')
+    }
+
+    /// Passes blank lines and comments. False at the end.
+    #[inline]
+    fn find_line(&mut self) -> bool {
+        while let Some(byte) = self.text.as_bytes().get(self.at) {
+            match byte {
+                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
+                b'#' => self.skip_line(),
+                _ => return true,
+            }
+        }
+        false
+    }
+
+    fn skip_line(&mut self) {
+        let rest = &self.text.as_bytes()[self.at..];
+        self.at += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
+    }
+
+    #[inline(always)]
+    fn skip_blanks(&mut self) {
+        while matches!(self.peek(), b' ' | b'\t') {
+            self.at += 1;
+        }
+    }
+
+    /// Reads up to a comma, a space, the line's end or, for a key, an equals sign.
+    #[inline(always)]
+    fn word<const IS_KEY: bool>(&mut self) -> &'a str {
+        let (bytes, start) = (self.text.as_bytes(), self.at);
+        loop {
+            self.at = crate::find::candidate(bytes, self.at, b',' + 1, [b'=', b'\\']);
+            match self.peek() {
+                b',' | b' ' | b'\n' | b'\r' => break,
+                b'=' if IS_KEY => break,
+                b'\\' if matches!(bytes.get(self.at + 1), Some(b',' | b' ' | b'=' | b'\\')) => {
+                    self.has_escapes = true;
+                    self.at += 2;
+                }
+                _ => self.at += 1,
+            }
+        }
+        &self.text[start..self.at]
+    }
+
+    #[inline]
+    fn line(&mut self) -> Result<(), Fault<'a>> {
+        self.tags.clear();
+        self.fields.clear();
+        self.has_escapes = false;
+        self.measurement = self.word::<false>();
+        while self.peek() == b',' {
+            self.at += 1;
+            let key = self.word::<true>();
+            if self.peek() != b'=' || key.is_empty() {
+                return Err(Fault("is not a tag; write key=value, with a backslash before a space", key));
+            }
+            self.at += 1;
+            let value = self.word::<false>();
+            if value.is_empty() || self.tags.len() == ENTRIES_MAX {
+                let fault = if value.is_empty() { "is a tag with no value" } else { "is one tag too many" };
+                return Err(Fault(fault, key));
+            }
+            self.tags.push((key, value));
+        }
+        self.skip_blanks();
+        // Reading on past a bad value keeps the lines inside a later string from being taken for records.
+        let mut outcome = Ok(());
+        loop {
+            let key = self.word::<true>();
+            if self.peek() != b'=' || key.is_empty() {
+                let fault = "is not a field; a line reads measurement,tag=value field=value timestamp";
+                return outcome.and(Err(Fault(fault, key)));
+            }
+            self.at += 1;
+            if let Err(fault) = self.field(key) {
+                outcome = outcome.and(Err(fault));
+            }
+            if self.peek() != b',' {
+                break;
+            }
+            self.at += 1;
+        }
+        self.skip_blanks();
+        let start = self.at;
+        self.skip_line();
+        self.timestamp = self.text[start..self.at].trim_ascii_end();
+        outcome
+    }
+
+    #[inline(always)]
+    fn field(&mut self, key: &'a str) -> Result<(), Fault<'a>> {
+        let rest = &self.text.as_bytes()[self.at..];
+        let plain = Plain::scan(rest).and_then(|plain| match rest.get(plain.len..)? {
+            [b',' | b' ' | b'\n', ..] => Some((Value::Float(plain.float()?), plain.len, 0)),
+            [b'i', b',' | b' ' | b'\n', ..] => Some((Value::Signed(plain.signed()?), plain.len, 1)),
+            _ => None,
+        });
+        let (text, value) = match plain {
+            Some((value, len, suffix_len)) => {
+                let text = &self.text[self.at..self.at + len];
+                self.at += len + suffix_len;
+                (text, value)
+            }
+            None if self.peek() == b'"' => (self.string(key)?, TEXT),
+            None => match self.other_value()? {
+                Some(found) => found,
+                None => return Ok(()),
+            },
+        };
+        if self.fields.len() < ENTRIES_MAX {
+            self.fields.push(Field { key, text, value });
+        }
+        Ok(())
+    }
+
+    /// `None` for a failed reading.
+    #[inline(never)]
+    fn other_value(&mut self) -> Result<Option<(&'a str, Value<'static>)>, Fault<'a>> {
+        let word = self.word::<false>().trim_ascii_end();
+        let digits = word.strip_suffix(['i', 'u']).unwrap_or(word);
+        let value = match word {
+            "t" | "T" | "true" | "True" | "TRUE" => Some(Value::Bool(true)),
+            "f" | "F" | "false" | "False" | "FALSE" => Some(Value::Bool(false)),
+            _ if number::is_no_value(digits) => return Ok(None),
+            _ if word.ends_with('i') => digits.parse().ok().map(Value::Signed),
+            _ if word.ends_with('u') => digits.parse().ok().map(Value::Unsigned),
+            _ => number::float(word).map(Value::Float),
+        };
+        let fault =
+            "is not a field value; write a number (1.5, 1i or 1u) in range, true, false or a \"string\"";
+        value.map(|value| Some((digits, value))).ok_or(Fault(fault, word))
+    }
+
+    #[inline(never)]
+    fn string(&mut self, key: &'a str) -> Result<&'a str, Fault<'a>> {
+        let (bytes, start) = (self.text.as_bytes(), self.at + 1);
+        let mut end = start;
+        while let Some(found) = bytes.get(end..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+            end += found;
+            if bytes[end] == b'\\' {
+                self.has_escapes = true;
+                end += 2;
+            } else if matches!(bytes.get(end + 1), None | Some(b',' | b' ' | b'\t' | b'\r' | b'\n')) {
+                self.at = end + 1;
+                return Ok(&self.text[start..end]);
+            } else {
+                break;
+            }
+        }
+        // The lines that the string ran over are read again as records. They open no string, so only this once.
+        self.skip_line();
+        Err(Fault("has a string that is not closed; write a quote inside one as \\\"", key))
+    }
+
+    /// Copies the line without its escapes, and gives its measurement.
+    fn fill(&self, record: &mut Record, keys: Keys) -> Span {
+        record.clear();
+        let store = |record: &mut Record, text: &str, escaped: &[char]| {
+            let (start, mut rest) = (record.mark(), text);
+            while let Some((before, after)) = self.has_escapes.then(|| rest.split_once('\\')).flatten() {
+                record.scratch.push_str(before);
+                let is_escape = after.starts_with(escaped);
+                record.scratch.push_str(if is_escape { &after[..1] } else { "\\" });
+                rest = &after[usize::from(is_escape)..];
+            }
+            record.scratch.push_str(rest);
+            record.since(start)
+        };
+        for (key, value) in &self.tags {
+            let (name, text) = (store(record, key, ESCAPED_IN_KEYS), store(record, value, ESCAPED_IN_KEYS));
+            record.push(name, text, TEXT, keys.tag_role(record.get(name)));
+        }
+        for field in &self.fields {
+            let name = store(record, field.key, ESCAPED_IN_KEYS);
+            let text = store(record, field.text, ESCAPED_IN_STRINGS);
+            let may_be_id = self.tags.is_empty() || field.value == TEXT;
+            record.push(name, text, field.value, keys.field_role(record.get(name), may_be_id));
+        }
+        store(record, self.measurement, ESCAPED_IN_MEASUREMENTS)
+    }
+}
