@@ -14,8 +14,8 @@ pub(crate) struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// A binary body, with the text that stands for it.
-    pub fn binary(bytes: &'a [u8], text: &[u8]) -> Self {
-        Self { bytes, text: String::from_utf8_lossy(text).into_owned().into(), is_damaged: false }
+    pub fn binary(bytes: &'a [u8], text: String) -> Self {
+        Self { bytes, text: text.into(), is_damaged: false }
     }
 
     /// A byte order mark decides; else UTF-8 if it is valid; else the `charset` that the sender named.
@@ -23,20 +23,21 @@ impl<'a> Body<'a> {
         let (marked, mark_bytes) = Encoding::for_bom(bytes).unzip();
         let bytes = &bytes[mark_bytes.unwrap_or(0)..];
         let encoding = marked.or(charset).unwrap_or(UTF_8);
-        match std::str::from_utf8(bytes) {
-            Ok(text) if encoding.is_ascii_compatible() => {
-                Self { bytes, text: text.into(), is_damaged: false }
-            }
-            _ if encoding != UTF_8 => Self::in_encoding(bytes, encoding),
-            _ => {
-                let mut text = String::with_capacity(bytes.len());
-                for chunk in bytes.utf8_chunks() {
-                    text.push_str(chunk.valid());
-                    text.extend(chunk.invalid().iter().map(|_| '?'));
-                }
-                Self { bytes, text: text.into(), is_damaged: true }
-            }
+        let is_utf8 =
+            encoding == UTF_8 || encoding.is_ascii_compatible() && std::str::from_utf8(bytes).is_ok();
+        if is_utf8 { Self::utf8(bytes) } else { Self::in_encoding(bytes, encoding) }
+    }
+
+    pub fn utf8(bytes: &'a [u8]) -> Self {
+        if let Ok(text) = std::str::from_utf8(bytes) {
+            return Self { bytes, text: text.into(), is_damaged: false };
         }
+        let mut text = String::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            text.push_str(chunk.valid());
+            text.extend(chunk.invalid().iter().map(|_| '?'));
+        }
+        Self { bytes, text: text.into(), is_damaged: true }
     }
 
     fn in_encoding(bytes: &'a [u8], encoding: &'static Encoding) -> Self {

@@ -36,11 +36,25 @@ pub(crate) enum TimeError {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct DateEvidence {
     pub has_ambiguous: bool,
+    /// Also counts dates such as 01/01/2027, which read the same both ways.
+    has_any: bool,
     day_first: bool,
     month_first: bool,
 }
 
 impl DateEvidence {
+    /// Whether the order matters and nothing shows it yet.
+    pub fn is_open(self) -> bool {
+        self.has_any && !self.day_first && !self.month_first
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.has_ambiguous |= other.has_ambiguous;
+        self.has_any |= other.has_any;
+        self.day_first |= other.day_first;
+        self.month_first |= other.month_first;
+    }
+
     pub fn proven(self) -> Option<DateOrder> {
         match (self.day_first, self.month_first) {
             (true, false) => Some(DateOrder::DayFirst),
@@ -183,6 +197,7 @@ impl<'a> Clock<'a> {
             Some(DateOrder::YearFirst) => civil_date(first, second, third).ok_or(TimeError::WrongOrder),
             None if separator == b'-' && third_width == 2 => Err(TimeError::ShortYear),
             None => {
+                self.evidence.has_any = true;
                 self.evidence.day_first |= month_first.is_none() && day_first.is_some();
                 self.evidence.month_first |= day_first.is_none() && month_first.is_some();
                 if day_first.is_some() && month_first.is_some() && first != second {

@@ -32,6 +32,7 @@ mod rejects;
 mod senml;
 mod sink;
 mod sniff;
+mod split;
 pub mod time;
 
 use penstock_event::{Batch, Spill, TimeRange};
@@ -40,6 +41,7 @@ pub use inflate::{Encoding, InflateError, inflate};
 pub use output::{JsonEvents, write_json_value};
 pub use params::{DateOrder, DecimalMark, Format, ParamError, Precision, TimeKey, WriteParams};
 pub use rejects::Reject;
+pub use split::{PART_BYTES, Part, Plan, SplitError, Splitter};
 
 use crate::body::Body;
 use crate::sink::{Findings, Sink};

@@ -38,6 +38,8 @@ struct Parser<'a> {
     fields: Vec<Field<'a>>,
     timestamp: &'a str,
     has_escapes: bool,
+    /// A string was still open at the end of the text.
+    ran_out: bool,
 }
 
 /// Whether the first line of `text` is well formed.
@@ -46,17 +48,20 @@ pub(crate) fn is_line(text: &str) -> bool {
     parser.find_line() && parser.line().is_ok() && parser.timestamp.bytes().all(|byte| byte <= b'9')
 }
 
-/// Where each line ends, with any line ends inside its strings.
-pub(crate) fn line_ends(text: &str) -> impl Iterator<Item = usize> {
-    let mut parser = Parser { text, ..Parser::default() };
-    std::iter::from_fn(move || {
-        parser.find_line().then(|| {
-            if parser.line().is_err() {
-                parser.skip_line();
-            }
-            parser.at
-        })
-    })
+/// The end of the last whole line, or 0. A string that runs to the end of the text may go on, unless `is_all`.
+pub(crate) fn last_line_end(text: &str, is_all: bool) -> usize {
+    let (mut parser, mut end) = (Parser { text, ..Parser::default() }, 0);
+    while parser.find_line() {
+        if parser.line().is_err() {
+            parser.skip_line();
+        }
+        // A CR at the very end may be half of a CRLF.
+        if parser.at + 1 >= text.len() || parser.ran_out && !is_all {
+            break;
+        }
+        end = parser.at;
+    }
+    end
 }
 
 pub(crate) fn read(text: &str, sink: &mut Sink) {
@@ -277,6 +282,7 @@ impl<'a> Parser<'a> {
                 break;
             }
         }
+        self.ran_out |= bytes.get(end..).is_none_or(|rest| memchr::memchr(b'"', rest).is_none());
         // The lines that the string ran over are read again as records. They open no string, so only this once.
         self.skip_line();
         Err(Fault("has a string that is not closed; write a quote inside one as \\\"", key))

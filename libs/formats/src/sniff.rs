@@ -14,8 +14,8 @@ pub(crate) fn open<'a>(
     content_type: Option<&str>,
     params: &WriteParams,
 ) -> Result<(Body<'a>, Format), BodyError> {
-    if params.format == Some(Format::SenmlCbor) || params.format.is_none() && is_cbor(bytes) {
-        return Ok((Body::binary(bytes, &crate::senml::cbor::to_json(bytes)?), Format::SenmlCbor));
+    if is_cbor(bytes, params) {
+        return Ok((Body::binary(bytes, crate::senml::cbor::to_json(bytes)?), Format::SenmlCbor));
     }
     if Encoding::of(bytes) != Encoding::Identity {
         return Err(BodyError("the body is compressed; say how with Content-Encoding: gzip or zstd".into()));
@@ -36,9 +36,13 @@ pub(crate) fn open<'a>(
     Ok((if format == Format::Csv { body.or_windows_1252() } else { body }, format))
 }
 
-/// An array of maps. No UTF-8 starts with these bytes.
-pub(crate) fn is_cbor(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x80] | [0x81..=0x97 | 0x9f, 0xa0..=0xbf | 0xff, ..] | [0x98..=0x9b, ..])
+pub(crate) fn is_cbor(bytes: &[u8], params: &WriteParams) -> bool {
+    // An array of maps. No UTF-8 starts with these bytes.
+    let is_pack = matches!(bytes, [0x80] | [0x81..=0x97 | 0x9f, 0xa0..=0xbf | 0xff, ..] | [0x98..=0x9b, ..]);
+    match params.format {
+        None | Some(Format::SenmlJson) => is_pack,
+        Some(format) => format == Format::SenmlCbor,
+    }
 }
 
 fn text_format(text: &str, content_type: &str, params: &WriteParams) -> Result<Format, BodyError> {

@@ -23,7 +23,7 @@ pub(crate) struct MarkEvidence {
 
 impl MarkEvidence {
     /// `None` if no cell depends on the mark, or none shows it.
-    pub fn proven(&self) -> Option<DecimalMark> {
+    fn proven(&self) -> Option<DecimalMark> {
         match (self.point, self.comma) {
             // Among commas and decimal points, "1,2" is a list.
             (true, true) if self.delimiter == b',' => Some(DecimalMark::Point),
@@ -33,8 +33,24 @@ impl MarkEvidence {
         }
     }
 
-    pub fn has_unclear(&self) -> bool {
-        self.unclear_comma.is_some() || self.unclear_point.is_some() && self.delimiter != b','
+    /// The mark, if cells show it and none shows the other.
+    pub fn sole(&self) -> Option<DecimalMark> {
+        self.proven().filter(|_| self.point != self.comma)
+    }
+
+    /// Whether the mark matters and nothing shows it yet.
+    pub fn is_open(&self) -> bool {
+        let matters = self.unclear_comma.is_some() || self.unclear_point.is_some() && self.delimiter != b',';
+        matters && self.proven().is_none()
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.delimiter = other.delimiter;
+        self.point |= other.point;
+        self.comma |= other.comma;
+        self.points_group |= other.points_group;
+        self.unclear_point = self.unclear_point.take().or(other.unclear_point);
+        self.unclear_comma = self.unclear_comma.take().or(other.unclear_comma);
     }
 
     /// The mark to read the body again with, if taking every lone `.` and `,` for a decimal mark was wrong.
@@ -134,10 +150,10 @@ impl CellReader {
             let evidence = &mut self.evidence;
             match mark {
                 Some('.') if is_grouped(unsigned, '.') => {
-                    drop(evidence.unclear_point.get_or_insert_with(|| text.into()))
+                    evidence.unclear_point.get_or_insert_with(|| text.into());
                 }
                 Some(',') if is_grouped(unsigned, ',') => {
-                    drop(evidence.unclear_comma.get_or_insert_with(|| text.into()))
+                    evidence.unclear_comma.get_or_insert_with(|| text.into());
                 }
                 Some('.') => evidence.point = true,
                 Some(_) => evidence.comma = true,

@@ -12,7 +12,7 @@ use crate::{Format, WriteParams, number};
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// Enough for the preamble of a data logger, and some rows below it.
 const SAMPLE_ROWS: usize = 100;
-const SAMPLE_BYTES: usize = 256 * 1024;
+pub(crate) const SAMPLE_BYTES: usize = 256 * 1024;
 
 pub(crate) struct Layout {
     pub delimiter: u8,
@@ -20,6 +20,8 @@ pub(crate) struct Layout {
     /// For each cell of a row; `None` for the row numbers that R and pandas write.
     pub names: Vec<Option<String>>,
     pub has_time_column: bool,
+    /// The best row for a header holds numbers or dates.
+    pub header_holds_data: bool,
 }
 
 impl Layout {
@@ -36,13 +38,24 @@ impl Layout {
         let keys = Keys::new(params, Format::Csv);
         let candidates = delimiters.iter().filter_map(|&delimiter| {
             let rows = Rows::new(text, delimiter, start).sample(SAMPLE_ROWS);
-            let scores = (0..rows.len()).map(|index| (score(text, &rows[index..], keys), Reverse(index)));
-            let (score, Reverse(index)) = scores.max()?;
+            let mut scores = (0..rows.len()).map(|index| (score(text, &rows[index..], keys), Reverse(index)));
+            // The rows above the header are passed over, so the first that convinces is taken, not the best.
+            let best = scores.clone().max()?;
+            let (score, Reverse(index)) = scores
+                .find(|(score, _)| score.heads_a_table && score.names_time == best.0.names_time)
+                .unwrap_or(best);
             Some((score, delimiter, rows, index))
         });
-        let (score, delimiter, rows, index) = candidates.rev().max_by_key(|(score, ..)| *score)?;
+        let (score, delimiter, rows, index) =
+            candidates.rev().max_by_key(|(score, ..)| (score.names_time, score.name_count > 1, *score))?;
         let names = column_names(text, &rows[index], &rows[index + 1..], keys);
-        Some(Self { delimiter, header: rows[index].clone(), names, has_time_column: score.names_time })
+        Some(Self {
+            delimiter,
+            header: rows[index].clone(),
+            names,
+            has_time_column: score.names_time,
+            header_holds_data: !score.holds_no_data,
+        })
     }
 }
 
@@ -53,19 +66,32 @@ struct Score {
     holds_no_data: bool,
     fits_next_rows: bool,
     name_count: usize,
+    heads_a_table: bool,
 }
 
 fn score(text: &str, rows: &[Row], keys: Keys) -> Score {
     let cells = || rows[0].cells.iter().map(|cell| cell.raw(text)).filter(|cell| !cell.is_empty());
     let width = rows[0].cells.len();
     let name_count = cells().count();
-    // A header is never far below the top, so rows of data need not be told apart by how wide they are.
-    let holds_no_data = !cells().any(|cell| is_time(cell) || number::float(cell).is_some());
+    let holds_data = |row: &Row| {
+        row.cells.iter().map(|cell| cell.raw(text)).any(|cell| is_time(cell) || number::float(cell).is_some())
+    };
+    let holds_no_data = !holds_data(&rows[0]);
+    let names_time = cells().any(|cell| keys.time_rank(column_name(cell)) != UNRANKED);
+    let mut next_rows = rows[1..].iter().take(3);
+    let fits_next_rows = next_rows.clone().any(|row| row.cells.len().abs_diff(width) <= 1);
+    let has_table_below = match names_time {
+        true => {
+            next_rows.take(2).any(|row| (width..=width + 1).contains(&row.cells.len()) && holds_data(row))
+        }
+        false => name_count + 1 >= width && next_rows.all(|row| row.cells.len() == width && holds_data(row)),
+    };
     Score {
-        names_time: cells().any(|cell| keys.time_rank(column_name(cell)) != UNRANKED),
+        names_time,
         holds_no_data,
-        fits_next_rows: rows[1..].iter().take(3).any(|row| row.cells.len().abs_diff(width) <= 1),
+        fits_next_rows,
         name_count: if holds_no_data { name_count } else { width },
+        heads_a_table: holds_no_data && fits_next_rows && name_count > 1 && has_table_below,
     }
 }
 
@@ -92,7 +118,9 @@ fn column_names(text: &str, header: &Row, rows: &[Row], keys: Keys) -> Vec<Optio
         let is_in_place = |column: usize| wider.iter().any(|row| is_time(row.cells[column].raw(text)));
         let ends_empty = wider.iter().all(|row| row.cells[names.len()].span.len() == 0);
         let is_quoted = wider.iter().all(|row| row.cells[0].is_quoted);
-        !ends_empty && !time_column.is_some_and(is_in_place) && (is_quoted || counts_rows(text, &wider))
+        !ends_empty
+            && !time_column.is_some_and(is_in_place)
+            && (is_quoted || names.len() > 1 && counts_rows(text, &wider))
     };
     if is_shifted {
         names.insert(0, String::new());

@@ -9,7 +9,7 @@ use penstock_event::Value;
 use self::cell::CellReader;
 pub(crate) use self::cell::{MarkEvidence, plain_number};
 use self::layout::Layout;
-use self::rows::{Row, Rows};
+use self::rows::{Cell, Row, Rows};
 use crate::keys::{DATE, Keys, Role, TIME_OF_DAY, UNRANKED, Usage};
 use crate::mapper::{Mapper, no_device_message};
 use crate::number::Plain;
@@ -38,14 +38,25 @@ pub(crate) fn read(text: &str, sink: &mut Sink) -> Result<(), BodyError> {
     let mut rows = Rows::new(text, layout.delimiter, layout.header.span.start);
     let (mut row, mut mapper) = (Row::default(), Mapper::default());
     let mut cells = CellReader::new(sink.params.decimal, layout.delimiter);
-    let mut is_first = true;
+    let (keys, mut is_first, mut has_new_header) = (Keys::of(sink, Format::Csv), true, false);
     while rows.read(&mut row) {
         let line = &text[row.span.clone()];
         // Files that were joined repeat their header.
         if line.trim_start_matches('\u{feff}') == header {
+            has_new_header = false;
             continue;
         }
         sink.place.span = row.span.clone();
+        let names_time = |(cell, column): (&Cell, &Column)| {
+            let starts_with_letter = || cell.raw(text).starts_with(char::is_alphabetic);
+            column.role.time != UNRANKED && starts_with_letter() && keys.time_rank(cell.raw(text)) != UNRANKED
+        };
+        has_new_header |= row.cells.iter().zip(&columns).any(names_time);
+        if has_new_header {
+            let message = "a second, different header starts another table; send each table by itself";
+            sink.reject(SYNTAX, None, format_args!("{message}"));
+            continue;
+        }
         // A delimiter at the end of the header or of a row adds an empty cell that means nothing.
         let fits = row.cells.len() == columns.len()
             || row.cells.len() == columns.len() + 1 && row.cells[columns.len()].span.len() == 0
@@ -112,6 +123,10 @@ fn columns(layout: &Layout, record: &mut Record, sink: &Sink) -> Result<Vec<Colu
         }
     }
     let names = layout.names.iter().flatten().map(String::as_str);
+    if time == UNRANKED && layout.header_holds_data {
+        let advice = "the first row must name the columns, like time,device,temp";
+        return Err(BodyError(format!("no header above the row {}; {advice}", Listed(names))));
+    }
     if time == UNRANKED && sink.params.time_key != TimeKey::None {
         return Err(BodyError(format!(
             "no time column; the columns are {}; name it with time_key (--time-key), or set that to none to \

@@ -42,11 +42,13 @@ pub(crate) struct Rows<'a> {
     text: &'a str,
     delimiter: u8,
     at: usize,
+    /// A quote was still open at the end of the text.
+    pub ran_out: bool,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(text: &'a str, delimiter: u8, at: usize) -> Self {
-        Self { text, delimiter, at }
+        Self { text, delimiter, at, ran_out: false }
     }
 
     /// Reads the next row that has anything in it. False at the end.
@@ -124,7 +126,9 @@ impl<'a> Rows<'a> {
         let (bytes, start) = (self.text.as_bytes(), self.at + 1);
         let (mut end, mut has_doubled_quotes) = (start, false);
         loop {
-            end += memchr::memchr(b'"', &bytes[end..])?;
+            let found = memchr::memchr(b'"', &bytes[end..]);
+            self.ran_out |= found.is_none();
+            end += found?;
             if bytes.get(end + 1) != Some(&b'"') {
                 break;
             }
