@@ -44,7 +44,8 @@ impl<'a> Body<'a> {
         Self { bytes, text: encoding.decode_without_bom_handling(bytes).0, is_damaged: false }
     }
 
-    /// Spreadsheets on Windows save CSV in Windows-1252. A body with any UTF-8 beyond ASCII is not one of theirs.
+    /// Spreadsheets on Windows save CSV in Windows-1252. A body with any UTF-8 beyond ASCII is not one of
+    /// theirs.
     pub fn or_windows_1252(self) -> Self {
         if self.is_damaged && self.text.is_ascii() {
             Self::in_encoding(self.bytes, WINDOWS_1252)

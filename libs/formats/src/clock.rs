@@ -3,7 +3,7 @@
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{AmbiguousOffset, TimeZone};
 
-use crate::number::{self, Plain};
+use crate::number;
 use crate::{DateOrder, Precision, WriteParams};
 
 pub(crate) const SECOND: i64 = 1_000_000_000;
@@ -120,8 +120,7 @@ impl<'a> Clock<'a> {
     /// A Unix time, which may have a fraction.
     #[inline]
     pub fn epoch(&self, text: &str) -> Option<i128> {
-        let plain = Plain::scan(text.as_bytes()).filter(|plain| plain.len == text.len());
-        if let Some(number) = plain.and_then(Plain::signed) {
+        if let Some(number) = number::long_digits(text) {
             return Some(self.whole_epoch(number));
         }
         let unit = self.precision.or_else(|| number::scale(text, 1).map(Precision::by_size))?;

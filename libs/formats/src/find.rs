@@ -1,7 +1,8 @@
-//! Finds the end of a name or a cell. Most are under 16 bytes, too short for `memchr` to pay for its call.
+//! Searches and compares names and cells. Most are under 16 bytes, too short for `memchr` to pay for its
+//! call.
 
-/// The next byte that is below `bound` or one of `others`, looking at eight at a time. It does not look at the
-/// last seven bytes, so the caller checks what it finds.
+/// The next byte that is below `bound` or one of `others`, looking at eight at a time. It does not look at
+/// the last seven bytes, so the caller checks what it finds.
 #[inline(always)]
 pub(crate) fn candidate(bytes: &[u8], mut at: usize, bound: u8, others: [u8; 2]) -> usize {
     const ONES: u64 = u64::from_le_bytes([1; 8]);
@@ -16,4 +17,18 @@ pub(crate) fn candidate(bytes: &[u8], mut at: usize, bound: u8, others: [u8; 2])
         at += 8;
     }
     at
+}
+
+/// Equality with no call to `memcmp`, for names of 4 to 16 bytes.
+#[inline(always)]
+pub(crate) fn is_same(left: &[u8], right: &[u8]) -> bool {
+    fn ends_agree<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        left.first_chunk::<N>() == right.first_chunk() && left.last_chunk::<N>() == right.last_chunk()
+    }
+    left.len() == right.len()
+        && match left.len() {
+            4..8 => ends_agree::<4>(left, right),
+            8..=16 => ends_agree::<8>(left, right),
+            _ => left == right,
+        }
 }

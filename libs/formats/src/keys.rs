@@ -1,7 +1,7 @@
 //! What a key's name says about its value: whether it may be the device, the time, the kind or a tag.
 
 use crate::sink::Sink;
-use crate::{Format, TimeKey, WriteParams};
+use crate::{Format, TimeKey, WriteParams, find};
 
 /// Of the keys that could supply something, the one of lowest rank does.
 pub(crate) type Rank = u8;
@@ -124,6 +124,11 @@ impl<'a> Keys<'a> {
         Role { usage, device, time: self.time_rank(key), prefix_bytes: 0 }
     }
 
+    #[inline]
+    pub fn is_device_field(self, key: &str) -> bool {
+        self.usual_device(key).is_some()
+    }
+
     fn is_tag(self, name: &str) -> bool {
         self.params.tag_keys.iter().any(|key| chosen_rank(key, name).is_some())
     }
@@ -165,7 +170,7 @@ impl RoleCache {
     #[inline]
     pub fn get(&mut self, index: usize, name: &str, role_of: impl FnOnce(&str) -> Role) -> Role {
         match self.0.get_mut(index) {
-            Some((known, role)) if known == name => return *role,
+            Some((known, role)) if find::is_same(known.as_bytes(), name.as_bytes()) => return *role,
             Some((known, role)) => {
                 name.clone_into(known);
                 *role = role_of(name);

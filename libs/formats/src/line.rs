@@ -1,15 +1,17 @@
 //! InfluxDB line protocol: `measurement[,tag=value...] field=value[,field=value...] [timestamp]`.
 
+use std::cmp::Ordering;
+
 use penstock_event::Value;
 
 use crate::clock::{TimeError, narrow};
-use crate::keys::{Keys, RoleCache, UNRANKED};
+use crate::keys::{Keys, UNRANKED};
 use crate::mapper::{LineParts, Mapper};
 use crate::number::{self, Plain};
 use crate::record::{ENTRIES_MAX, Record, Span, TEXT};
 use crate::rejects::{Quoted, SYNTAX, TIME};
 use crate::sink::Sink;
-use crate::{Format, TimeKey};
+use crate::{Format, TimeKey, find};
 
 const ESCAPED_IN_MEASUREMENTS: &[char] = &[',', ' ', '\\'];
 const ESCAPED_IN_KEYS: &[char] = &[',', ' ', '=', '\\'];
@@ -38,6 +40,11 @@ struct Parser<'a> {
     fields: Vec<Field<'a>>,
     timestamp: &'a str,
     has_escapes: bool,
+    /// The keys of earlier lines by their place, tags first. Most lines repeat them, and comparing beats
+    /// searching.
+    known_keys: Vec<&'a str>,
+    /// Whether every key of this line was at its known place.
+    has_known_keys: bool,
     /// A string was still open at the end of the text.
     ran_out: bool,
 }
@@ -48,7 +55,8 @@ pub(crate) fn is_line(text: &str) -> bool {
     parser.find_line() && parser.line().is_ok() && parser.timestamp.bytes().all(|byte| byte <= b'9')
 }
 
-/// The end of the last whole line, or 0. A string that runs to the end of the text may go on, unless `is_all`.
+/// The end of the last whole line, or 0. A string that runs to the end of the text may go on, unless
+/// `is_all`.
 pub(crate) fn last_line_end(text: &str, is_all: bool) -> usize {
     let (mut parser, mut end) = (Parser { text, ..Parser::default() }, 0);
     while parser.find_line() {
@@ -68,7 +76,8 @@ pub(crate) fn read(text: &str, sink: &mut Sink) {
     let params = sink.params;
     let keys = Keys::of(sink, Format::LineProtocol);
     let mut parser = Parser { text, ..Parser::default() };
-    let (mut roles, mut record, mut mapper) = (RoleCache::default(), Record::new(""), Mapper::default());
+    let (mut record, mut mapper) = (Record::new(""), Mapper::default());
+    let (mut device_tag, mut tag_count) = (None::<usize>, 0);
     let fields_are_values = params.tag_keys.is_empty() && !matches!(params.time_key, TimeKey::Path(_));
     while parser.find_line() {
         let start = parser.at;
@@ -77,12 +86,13 @@ pub(crate) fn read(text: &str, sink: &mut Sink) {
             parser.skip_line();
         }
         sink.place.span = start..parser.at;
-        let mut device_tag = (UNRANKED, 0);
-        for (index, (key, _)) in parser.tags.iter().enumerate() {
-            device_tag = device_tag.min((roles.get(index, key, |key| keys.tag_role(key)).device, index));
+        let has_new_keys = !parser.has_known_keys || tag_count != parser.tags.len();
+        if has_new_keys {
+            let ranks = parser.tags.iter().map(|(key, _)| keys.tag_role(key).device).zip(0..);
+            device_tag = ranks.filter(|&(rank, _)| rank != UNRANKED).min().map(|(_, index)| index);
+            tag_count = parser.tags.len();
         }
-        let named = (device_tag.0 != UNRANKED).then(|| parser.tags[device_tag.1].1);
-        let known_device = named.filter(|_| !parser.has_escapes);
+        let known_device = device_tag.map(|index| parser.tags[index].1).filter(|_| !parser.has_escapes);
         if let Err(Fault(fault, text)) = outcome {
             sink.reject(SYNTAX, known_device, format_args!("{} {fault}", Quoted(text)));
             continue;
@@ -102,28 +112,31 @@ pub(crate) fn read(text: &str, sink: &mut Sink) {
                 }
             },
         };
-        // The usual line, whose device is a tag and whose texts need no copy, goes straight to the builder.
-        match known_device.filter(|named| fields_are_values && sink.device_for(named) == *named) {
-            Some(device) if sink.admits(device) => {
-                let (key, _) = parser.tags.remove(device_tag.1);
-                sink.findings.device_key.note(key);
-                for field in &parser.fields {
-                    let is_text = matches!(field.value, Value::Text(_));
-                    sink.builder.set(field.key, if is_text { Value::Text(field.text) } else { field.value });
-                }
-                sink.commit(
-                    device,
-                    params.kind.as_deref().unwrap_or(parser.measurement),
-                    &mut parser.tags,
-                    time,
-                );
-            }
-            Some(_) => {}
-            None => {
-                let measurement = parser.fill(&mut record, keys);
-                mapper.emit(&record, Some(LineParts { measurement: record.get(measurement), time }), sink);
-            }
+        // The usual line, whose texts need no copy and whose fields are all values, goes straight to the
+        // builder.
+        let device = match known_device {
+            Some(named) => Some(named).filter(|named| sink.device_for(named) == *named),
+            None if parser.has_escapes || params.device_key.is_some() => None,
+            None => sink
+                .given_device()
+                .filter(|_| parser.fields.iter().all(|field| !keys.is_device_field(field.key))),
+        };
+        let Some(device) = device.filter(|_| fields_are_values) else {
+            let measurement = parser.fill(&mut record, keys);
+            mapper.emit(&record, Some(LineParts { measurement: record.get(measurement), time }), sink);
+            continue;
+        };
+        if !sink.admits(device) {
+            continue;
         }
+        if let Some(index) = device_tag {
+            sink.findings.device_key.note(parser.tags.remove(index).0);
+        }
+        for field in &parser.fields {
+            let is_text = matches!(field.value, Value::Text(_));
+            sink.builder.set(field.key, if is_text { Value::Text(field.text) } else { field.value });
+        }
+        sink.commit(device, params.kind.as_deref().unwrap_or(parser.measurement), &mut parser.tags, time);
     }
 }
 
@@ -163,7 +176,7 @@ impl<'a> Parser<'a> {
     fn word<const IS_KEY: bool>(&mut self) -> &'a str {
         let (bytes, start) = (self.text.as_bytes(), self.at);
         loop {
-            self.at = crate::find::candidate(bytes, self.at, b',' + 1, [b'=', b'\\']);
+            self.at = find::candidate(bytes, self.at, b',' + 1, [b'=', b'\\']);
             match self.peek() {
                 b',' | b' ' | b'\n' | b'\r' => break,
                 b'=' if IS_KEY => break,
@@ -177,15 +190,41 @@ impl<'a> Parser<'a> {
         &self.text[start..self.at]
     }
 
+    #[inline(always)]
+    fn key(&mut self, place: usize) -> &'a str {
+        if let Some(&known) = self.known_keys.get(place)
+            && let Some([key @ .., b'=']) = self.text.as_bytes().get(self.at..=self.at + known.len())
+            && find::is_same(key, known.as_bytes())
+        {
+            self.at += known.len();
+            return known;
+        }
+        self.new_key(place)
+    }
+
+    #[inline(never)]
+    fn new_key(&mut self, place: usize) -> &'a str {
+        self.has_known_keys = false;
+        let key = self.word::<true>();
+        // A key with a backslash must be searched every time, for its escapes to be noticed.
+        let known = if key.contains('\\') { "" } else { key };
+        match self.known_keys.len().cmp(&place) {
+            Ordering::Greater => self.known_keys[place] = known,
+            Ordering::Equal => self.known_keys.push(known),
+            Ordering::Less => {}
+        }
+        key
+    }
+
     #[inline]
     fn line(&mut self) -> Result<(), Fault<'a>> {
         self.tags.clear();
         self.fields.clear();
-        self.has_escapes = false;
+        (self.has_escapes, self.has_known_keys) = (false, true);
         self.measurement = self.word::<false>();
         while self.peek() == b',' {
             self.at += 1;
-            let key = self.word::<true>();
+            let key = self.key(self.tags.len());
             if self.peek() != b'=' || key.is_empty() {
                 return Err(Fault("is not a tag; write key=value, with a backslash before a space", key));
             }
@@ -200,8 +239,8 @@ impl<'a> Parser<'a> {
         self.skip_blanks();
         // Reading on past a bad value keeps the lines inside a later string from being taken for records.
         let mut outcome = Ok(());
-        loop {
-            let key = self.word::<true>();
+        for place in self.tags.len().. {
+            let key = self.key(place.min(ENTRIES_MAX));
             if self.peek() != b'=' || key.is_empty() {
                 let fault = "is not a field; a line reads measurement,tag=value field=value timestamp";
                 return outcome.and(Err(Fault(fault, key)));
@@ -217,7 +256,10 @@ impl<'a> Parser<'a> {
         }
         self.skip_blanks();
         let start = self.at;
-        self.skip_line();
+        self.at = find::candidate(self.text.as_bytes(), start, b'\r' + 1, [b'\n'; 2]);
+        if self.peek() != b'\n' {
+            self.skip_line();
+        }
         self.timestamp = self.text[start..self.at].trim_ascii_end();
         outcome
     }
@@ -242,9 +284,10 @@ impl<'a> Parser<'a> {
                 None => return Ok(()),
             },
         };
-        if self.fields.len() < ENTRIES_MAX {
-            self.fields.push(Field { key, text, value });
+        if self.fields.len() == ENTRIES_MAX {
+            return Err(Fault("is one field too many", key));
         }
+        self.fields.push(Field { key, text, value });
         Ok(())
     }
 
@@ -283,7 +326,8 @@ impl<'a> Parser<'a> {
             }
         }
         self.ran_out |= bytes.get(end..).is_none_or(|rest| memchr::memchr(b'"', rest).is_none());
-        // The lines that the string ran over are read again as records. They open no string, so only this once.
+        // The lines that the string ran over are read again as records. They open no string, so only this
+        // once.
         self.skip_line();
         Err(Fault("has a string that is not closed; write a quote inside one as \\\"", key))
     }

@@ -66,6 +66,27 @@ fn push_digits(bytes: &[u8], mut at: usize, number: &mut u64) -> usize {
     at
 }
 
+/// A whole number with no sign, read eight digits at a time: a Unix time has up to 19.
+#[inline]
+pub(crate) fn long_digits(text: &str) -> Option<i64> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (chunks, rest) = text.as_bytes().as_chunks::<8>();
+    let mut number = 0u64;
+    for chunk in chunks {
+        let word = u64::from_le_bytes(*chunk);
+        let digits = word.wrapping_sub(ONES * u64::from(b'0'));
+        if (digits | word.wrapping_add(ONES * u64::from(0x7f - b'9'))) & (ONES << 7) != 0 {
+            return None;
+        }
+        let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+        number = number.wrapping_mul(100_000_000).wrapping_add((fours & 0xffff) * 10_000 + (fours >> 32));
+    }
+    let is_whole =
+        push_digits(rest, 0, &mut number) == rest.len() && (1..=EXACT_DIGITS_MAX).contains(&text.len());
+    number.try_into().ok().filter(|_| is_whole)
+}
+
 /// Any finite number. A whole one is an integer if it fits 64 bits.
 pub(crate) fn parse(text: &str) -> Option<Value<'static>> {
     let whole = text.parse().map(Value::Signed).or_else(|_| text.parse().map(Value::Unsigned));

@@ -31,7 +31,8 @@ impl<'a> JsonEvents<'a> {
         Self { batch, rows, pieces, names, series: vec![None; batch.series_keys().len()] }
     }
 
-    /// One event, with no newline. `spilled` gives the text that a hash stands for; without one, the value is null.
+    /// One event, with no newline. `spilled` gives the text that a hash stands for; without one, the value is
+    /// null.
     pub fn write(&mut self, out: &mut Vec<u8>, row: usize, spilled: &dyn Fn(&str) -> Option<&'a str>) {
         let [before_time, after_time] = self.series[self.batch.series_numbers()[row] as usize]
             .get_or_insert_with(|| write_series(&mut self.pieces, self.batch.series_of(row)))
@@ -76,7 +77,8 @@ fn write_series(out: &mut Vec<u8>, series: Series) -> [Range<usize>; 2] {
     [start..middle, middle..out.len()]
 }
 
-/// A float always has a point or an exponent, so it reads back as a float. A spilled value is null: fetch it first.
+/// A float always has a point or an exponent, so it reads back as a float. A spilled value is null: fetch it
+/// first.
 #[inline]
 pub fn write_json_value(out: &mut Vec<u8>, value: Value<'_>) {
     match value {

@@ -145,8 +145,9 @@ impl WriteParams {
         ("dry_run", "If true, store nothing and return the events as they were read"),
     ];
 
-    /// A later call overrides an earlier one, also between `device` and `device_key`, and `kind` and `kind_key`.
-    /// An empty value restores the default, except that a bare `dry_run` is true and `device` needs a value.
+    /// A later call overrides an earlier one, also between `device` and `device_key`, and `kind` and
+    /// `kind_key`. An empty value restores the default, except that a bare `dry_run` is true and `device`
+    /// needs a value.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ParamError> {
         let invalid = |expected| ParamError::Invalid { name: name.into(), value: value.into(), expected };
         let text = || match value.len() > NAME_BYTES_MAX || value.contains('\0') {

@@ -71,7 +71,7 @@ impl<'a> Record<'a> {
         self.kept = (0, 0);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, name: Span, text: Span, value: Value<'static>, role: Role) {
         if !self.is_too_large() {
             self.entries.push(Entry { name, text, value, role });
@@ -83,7 +83,7 @@ impl<'a> Record<'a> {
         self.entries.len() >= ENTRIES_MAX || self.name_bytes > NAME_BYTES_MAX
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, span: Span) -> &str {
         match span.start.checked_sub(self.source.len() + 1) {
             None => &self.source[span.start..span.end],
@@ -91,7 +91,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, entry: &Entry) -> Value<'_> {
         match entry.value {
             Value::Text(_) => Value::Text(self.get(entry.text)),

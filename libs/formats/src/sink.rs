@@ -29,7 +29,7 @@ impl KeyUse {
     #[inline]
     pub fn note(&mut self, key: &str) {
         match &self.first {
-            Some(first) => self.varies |= first != key,
+            Some(first) => self.varies |= !crate::find::is_same(first.as_bytes(), key.as_bytes()),
             None => self.first = Some(key.into()),
         }
     }

@@ -11,7 +11,7 @@ use crate::{Format, WriteParams, number};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 /// Enough for the preamble of a data logger, and some rows below it.
-const SAMPLE_ROWS: usize = 100;
+const SAMPLE_ROWS: usize = 64;
 pub(crate) const SAMPLE_BYTES: usize = 256 * 1024;
 
 pub(crate) struct Layout {
@@ -36,6 +36,13 @@ impl Layout {
         let given = params.delimiter.or(declared);
         let delimiters = if given.is_some() { given.as_slice() } else { &DELIMITERS };
         let keys = Keys::new(params, Format::Csv);
+        // Most bodies start with their header, and then need no search.
+        let at_top = delimiters.iter().find_map(|&delimiter| {
+            let top = Rows::new(text, delimiter, start).sample(2);
+            let score = score(text, top.get(..2)?, keys);
+            let rows = || Rows::new(text, delimiter, start).sample(SAMPLE_ROWS);
+            (score.names_time && score.heads_a_table).then(|| (score, delimiter, rows(), 0))
+        });
         let candidates = delimiters.iter().filter_map(|&delimiter| {
             let rows = Rows::new(text, delimiter, start).sample(SAMPLE_ROWS);
             let mut scores = (0..rows.len()).map(|index| (score(text, &rows[index..], keys), Reverse(index)));
@@ -46,8 +53,9 @@ impl Layout {
                 .unwrap_or(best);
             Some((score, delimiter, rows, index))
         });
-        let (score, delimiter, rows, index) =
-            candidates.rev().max_by_key(|(score, ..)| (score.names_time, score.name_count > 1, *score))?;
+        let (score, delimiter, rows, index) = at_top.or_else(|| {
+            candidates.rev().max_by_key(|(score, ..)| (score.names_time, score.name_count > 1, *score))
+        })?;
         let names = column_names(text, &rows[index], &rows[index + 1..], keys);
         Some(Self {
             delimiter,
@@ -74,7 +82,7 @@ fn score(text: &str, rows: &[Row], keys: Keys) -> Score {
     let width = rows[0].cells.len();
     let name_count = cells().count();
     let holds_data = |row: &Row| {
-        row.cells.iter().map(|cell| cell.raw(text)).any(|cell| is_time(cell) || number::float(cell).is_some())
+        row.cells.iter().map(|cell| cell.raw(text)).any(|cell| number::float(cell).is_some() || is_time(cell))
     };
     let holds_no_data = !holds_data(&rows[0]);
     let names_time = cells().any(|cell| keys.time_rank(column_name(cell)) != UNRANKED);

@@ -4,7 +4,7 @@ mod cell;
 pub(crate) mod layout;
 pub(crate) mod rows;
 
-use penstock_event::Value;
+use penstock_event::{FIELD_NAME_BYTES_MAX, Value};
 
 use self::cell::CellReader;
 pub(crate) use self::cell::{MarkEvidence, plain_number};
@@ -105,6 +105,12 @@ fn columns(layout: &Layout, record: &mut Record, sink: &Sink) -> Result<Vec<Colu
             "the header has {ENTRIES_MAX} columns or more; is each row on its own line?"
         )));
     }
+    if let Some(name) = layout.names.iter().flatten().find(|name| name.len() > FIELD_NAME_BYTES_MAX) {
+        return Err(BodyError(format!(
+            "the column name {} is over {FIELD_NAME_BYTES_MAX} bytes long",
+            Quoted(name)
+        )));
+    }
     let keys = Keys::of(sink, Format::Csv);
     let column = |name: &Option<String>| match name {
         Some(name) => Column { name: record.store(name), role: keys.path_role(name) },
@@ -142,13 +148,16 @@ fn columns(layout: &Layout, record: &mut Record, sink: &Sink) -> Result<Vec<Colu
 
 #[inline]
 fn time_cell(raw: &str, span: &mut Span, record: &mut Record) -> Value<'static> {
+    if let Some(number) = crate::number::long_digits(raw) {
+        return Value::Signed(number);
+    }
     let Some(plain) = Plain::scan(raw.as_bytes()) else { return TEXT };
     if let Some(fraction) = raw[plain.len..].strip_prefix(',') {
         let start = record.mark();
         record.scratch.extend([&raw[..plain.len], ".", fraction]);
         *span = record.since(start);
     }
-    plain.signed().filter(|_| plain.len == raw.len()).map_or(TEXT, Value::Signed)
+    TEXT
 }
 
 /// Read by its size, such a number would put the whole file in the first day of 1970.

@@ -1,6 +1,7 @@
 //! Cuts CSV into rows and cells.
 //!
-//! The `csv` crate lets one stray quote swallow the rows after it without an error. Here it costs its own row.
+//! The `csv` crate lets one stray quote swallow the rows after it without an error. Here it costs its own
+//! row.
 
 use std::borrow::Cow;
 use std::ops::Range;

@@ -79,7 +79,8 @@ pub(crate) fn line_end(text: &str, at: usize) -> usize {
     memchr::memchr2(b'\n', b'\r', &text.as_bytes()[at..]).map_or(text.len(), |found| at + found)
 }
 
-/// The end of its line, unless it is laid out over several: then the objects inside it must not pass for records.
+/// The end of its line, unless it is laid out over several: then the objects inside it must not pass for
+/// records.
 pub(crate) fn broken_object_end(text: &str, start: usize) -> usize {
     let end = line_end(text, start);
     let (line, rest) = (text[start..end].trim_ascii_end(), text[end..].trim_start_matches(['\r', '\n']));

@@ -1,13 +1,14 @@
 //! Flattens a JSON object into a record.
 //!
-//! serde_json cannot do this job: it stops at the bare `nan` of a failed sensor, cannot go on after a bad record,
+//! serde_json does not fit: it stops at the bare `nan` of a failed sensor, cannot go on after a bad record,
 //! and shows a visitor a time such as 1714557600.123456789 only as a float.
 
 use penstock_event::Value;
 
+use crate::find;
 use crate::keys::Role;
 use crate::number::{self, Plain};
-use crate::record::{ARRAY, Record, Span, TEXT};
+use crate::record::{ARRAY, ENTRIES_MAX, Record, Span, TEXT};
 
 /// Far beyond any device's payload, and shallow enough for any stack.
 const DEPTH_MAX: usize = 64;
@@ -27,11 +28,14 @@ pub(crate) struct Scanner<'a> {
     pub records_key: Option<&'a str>,
     /// Where the value at that path starts, once it has been seen.
     pub records_at: Option<usize>,
+    /// The keys of earlier records by their place. Most records repeat them, and comparing beats searching.
+    known_keys: Vec<&'a [u8]>,
+    key_count: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a str, at: usize) -> Self {
-        Self { text, at, records_key: None, records_at: None }
+        Self { text, at, records_key: None, records_at: None, known_keys: Vec::new(), key_count: 0 }
     }
 
     /// The next byte that is not white space.
@@ -39,6 +43,7 @@ impl<'a> Scanner<'a> {
     pub fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.text.as_bytes().get(self.at)? {
+                byte @ b'!'.. => return Some(byte),
                 b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
                 byte => return Some(byte),
             }
@@ -57,6 +62,7 @@ impl<'a> Scanner<'a> {
         if self.peek() != Some(b'{') {
             return Err(Fault::Expected("an object such as {\"temp\":21.5}"));
         }
+        self.key_count = 0;
         self.object(record, None, 1)
     }
 
@@ -97,14 +103,37 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Reads a key and its colon. A shell strips the quotes from ThingsBoard's curl examples, so they are optional.
+    /// Reads a key and its colon.
     #[inline(always)]
-    pub fn key(&mut self, record: &mut Record) -> Result<Span, Fault> {
+    fn key(&mut self, record: &mut Record) -> Result<Span, Fault> {
+        self.key_count += 1;
+        if let Some(known) = self.known_keys.get(self.key_count - 1)
+            && let Some([b'"', key @ .., b'"', b':']) =
+                self.text.as_bytes().get(self.at..self.at + known.len() + 3)
+            && find::is_same(key, known)
+        {
+            let start = self.at + 1;
+            self.at += known.len() + 3;
+            return Ok(Span { start, end: start + known.len() });
+        }
+        self.new_key(record)
+    }
+
+    /// A shell strips the quotes from ThingsBoard's curl examples, so they are optional.
+    #[inline(never)]
+    fn new_key(&mut self, record: &mut Record) -> Result<Span, Fault> {
         let key = match self.peek() {
             Some(b'"') => self.string(record)?,
             Some(b'a'..=b'z' | b'A'..=b'Z' | b'_') => self.word(),
             _ => return Err(Fault::Expected("a key in double quotes")),
         };
+        // A key with an escape is in the scratch space, and is searched every time.
+        let known = self.text.as_bytes().get(key.start..key.end).unwrap_or_default();
+        match self.known_keys.get_mut(self.key_count - 1) {
+            Some(place) => *place = known,
+            None if self.key_count <= ENTRIES_MAX => self.known_keys.push(known),
+            None => {}
+        }
         if self.eat(b':') { Ok(key) } else { Err(Fault::Expected("a colon")) }
     }
 
@@ -292,7 +321,7 @@ fn is_number(word: &str) -> bool {
 /// The next quote, backslash or control character, or the end.
 #[inline(always)]
 fn string_stop(bytes: &[u8], at: usize) -> usize {
-    let mut at = crate::find::candidate(bytes, at, b' ', [b'"', b'\\']);
+    let mut at = find::candidate(bytes, at, b' ', [b'"', b'\\']);
     while bytes.get(at).is_some_and(|&byte| byte >= b' ' && byte != b'"' && byte != b'\\') {
         at += 1;
     }

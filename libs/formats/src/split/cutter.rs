@@ -133,8 +133,8 @@ impl<'a> Cutter<'a> {
         Ok(Some(Part { body, record_offset, input_bytes: self.input_bytes.load(Ordering::Relaxed) }))
     }
 
-    /// Moves the buffer's whole records to `body`. False if it has none. Until the buffer `is_full`, a quote that
-    /// is open may yet close.
+    /// Moves the buffer's whole records to `body`. False if it has none. Until the buffer `is_full`, a quote
+    /// that is open may yet close.
     fn cut(&mut self, body: &mut Vec<u8>, is_full: bool) -> bool {
         let text = Body::utf8(&self.buffer).text;
         let (end, closing, element_count) = match &mut self.shape {

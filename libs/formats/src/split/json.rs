@@ -37,7 +37,8 @@ impl JsonCutter {
         self.array.is_some()
     }
 
-    /// The end of the last whole record, or 0; what closes a part there; and how many array elements it holds.
+    /// The end of the last whole record, or 0; what closes a part there; and how many array elements it
+    /// holds.
     pub fn cut(&mut self, text: &str, opening: &mut Opening) -> (usize, String, Option<usize>) {
         let (mut scanner, mut record) = (Scanner::new(text, 0), Record::new(text));
         let (mut end, mut element_count) = (0, 0);

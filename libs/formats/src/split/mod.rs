@@ -54,7 +54,8 @@ pub struct Part {
     pub input_bytes: u64,
 }
 
-/// Yields a file's parts. It inflates gzip and zstd, and turns UTF-16 into UTF-8 and SenML CBOR into SenML JSON.
+/// Yields a file's parts. It inflates gzip and zstd, and turns UTF-16 into UTF-8 and SenML CBOR into SenML
+/// JSON.
 pub struct Splitter<'a> {
     cutter: Cutter<'a>,
     plan: Plan,
@@ -141,7 +142,8 @@ fn survey(part: Option<&Part>, params: &WriteParams) -> Result<(Plan, Findings),
     let time_key = findings.time_key.first.clone().or(has_timestamps.then(|| "timestamp".into()));
     let lacks_time = time_key.is_none() && !batch.is_empty() && params.time_key != TimeKey::None;
     let mut params = params.clone();
-    // A later record that lacks the key is then rejected, and not filed under another. CSV has its header for that.
+    // A later record that lacks the key is then rejected, and not filed under another. CSV has its header for
+    // that.
     if format == Format::Json {
         if !findings.device_key.varies {
             params.device_key = params.device_key.or(device_key.clone());

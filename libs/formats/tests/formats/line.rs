@@ -14,6 +14,8 @@ fn lines() {
         ("", "m,z=1,place=San\\ Jose x=1 1", "place=San Jose,z=1/m,place=San Jose,z=1 x=1.0 1"),
         ("", "m,site=n id=7i 1\nm,site=n id=\"a\",x=1 1\nm id=7i,x=1 1", "site=n/m,site=n id=7 1 | a/m,site=n x=1.0 1 | 7/m x=1.0 1"),
         ("", "m x=1", "!1:device"),
+        ("", "m,a=1,id=x f=1 1\nm,id=y,a=1 f=1 2\nm,id=z a=1,f=1 3\nm,idx=w f=1 4", "x/m,a=1 f=1.0 1 | y/m,a=1 f=1.0 2 | z/m a=1.0 f=1.0 3 | idx=w/m,idx=w f=1.0 4"),
+        ("device=a", "m,site=n x=1 1\nm device=\"a\",x=1 2", "a/m,site=n x=1.0 1 | a/m x=1.0 2"),
         ("", "m\\ 1,device=a\\,b k\\=1=\"q\\\"\\\\\\n\" 1", "a,b/m 1 k=1=\"q\\\"\\\\\\\\n\" 1"),
         ("", "m,device=a s=\"one\nm,device=b x=1\" 1", "a/m s=\"one\\nm,device=b x=1\" 1"),
         ("", "m,device=a x=bad,s=\"one\nm,device=b x=1\n\" 1", "!1:syntax"),

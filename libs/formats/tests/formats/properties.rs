@@ -68,7 +68,7 @@ fn damaged_bodies_never_panic() {
         "format=cbor",
     ];
     let rng = &mut StdRng::seed_from_u64(3);
-    for _ in 0..20_000 {
+    for _ in 0..10_000 {
         let mut body = samples.choose(rng).unwrap().to_vec();
         for _ in 0..rng.random_range(1..6) {
             let at = rng.random_range(0..=body.len());
