@@ -101,6 +101,21 @@ impl Blobs {
         Ok(Some((size, ranges.boxed())))
     }
 
+    /// Each key under `folder` with when it was last written, in nanoseconds since 1970, in no order.
+    pub fn list(&self, namespace: NamespaceId, folder: &str) -> BoxStream<'static, Result<(String, i64)>> {
+        let (root, folder) = (self.path(namespace, ""), self.path(namespace, folder));
+        let start = (self.store.list(Some(&folder)), self.deadlines, folder);
+        let blobs = stream::try_unfold(start, |(mut listing, deadlines, folder)| async move {
+            let next = async { listing.try_next().await.map_err(failed("list", &folder)) };
+            Ok(deadlines.once(Call::BlobRead, next).await?.map(|blob| (blob, (listing, deadlines, folder))))
+        });
+        let describe = move |blob: ObjectMeta| {
+            let key = blob.location.as_ref()[root.as_ref().len() + 1..].to_owned();
+            (key, blob.last_modified.timestamp_nanos_opt().unwrap_or(i64::MAX))
+        };
+        blobs.map_ok(describe).boxed()
+    }
+
     /// Deleting what does not exist succeeds.
     pub async fn delete(&self, namespace: NamespaceId, key: &str) -> Result<()> {
         let paths = [self.path(namespace, key)];

@@ -22,6 +22,8 @@ static SETBACKS: LazyLock<IntCounterVec> = LazyLock::new(|| {
 pub enum Call {
     LogAppend,
     LogOffsets,
+    /// Of a record that is known to be there.
+    LogRead,
     LogTrim,
     LeasesLeave,
     StoreRead,
@@ -33,9 +35,10 @@ pub enum Call {
 }
 
 impl Call {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::LogAppend,
         Self::LogOffsets,
+        Self::LogRead,
         Self::LogTrim,
         Self::LeasesLeave,
         Self::StoreRead,
@@ -50,6 +53,7 @@ impl Call {
         match self {
             Self::LogAppend => "log.append",
             Self::LogOffsets => "log.offsets",
+            Self::LogRead => "log.read",
             Self::LogTrim => "log.trim",
             Self::LeasesLeave => "leases.leave",
             Self::StoreRead => "store.read",

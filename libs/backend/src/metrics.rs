@@ -1,7 +1,7 @@
 //! Declares metrics in the process's Prometheus registry.
 
 use prometheus::core::Collector;
-use prometheus::{HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts};
+use prometheus::{GaugeVec, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts};
 
 /// From 100 µs to 52 s. The library's own start at 5 ms, above most of what we time.
 fn duration_buckets() -> Vec<f64> {
@@ -24,6 +24,10 @@ pub fn counters(name: &str, help: &str, labels: &[&str]) -> IntCounterVec {
 
 pub fn gauge(name: &str, help: &str) -> IntGauge {
     register(IntGauge::new(name, help))
+}
+
+pub fn gauges(name: &str, help: &str, labels: &[&str]) -> GaugeVec {
+    register(GaugeVec::new(Opts::new(name, help), labels))
 }
 
 pub fn durations(name: &str, help: &str, labels: &[&str]) -> HistogramVec {

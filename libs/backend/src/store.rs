@@ -49,6 +49,21 @@ pub trait Store: Send + Sync {
     /// The first `limit` cells whose columns come after `after` in byte order; fewer only at the row's end.
     async fn page_cells(&self, row: &RowKey, after: &str, limit: usize) -> Result<Vec<(String, Bytes)>>;
 
+    /// For rows that are known to be small.
+    async fn all_cells(&self, row: &RowKey) -> Result<Vec<(String, Bytes)>> {
+        const PAGE_CELLS: usize = 1000;
+        let mut cells: Vec<(String, Bytes)> = Vec::new();
+        loop {
+            let page =
+                self.page_cells(row, cells.last().map_or("", |(column, _)| column), PAGE_CELLS).await?;
+            let is_last = page.len() < PAGE_CELLS;
+            cells.extend(page);
+            if is_last {
+                return Ok(cells);
+            }
+        }
+    }
+
     async fn delete_cell(&self, row: &RowKey, column: &str) -> Result<()>;
 
     async fn delete_cells(&self, row: &RowKey) -> Result<()>;

@@ -39,6 +39,7 @@ fn any_part_of_a_block_reads_back_exactly() {
 
         let filter = Filter {
             device: rng.random::<bool>().then(|| "pump-0".into()),
+            device_min: None,
             kind: rng.random::<bool>().then(|| "env".into()),
             time: TimeRange {
                 first: rng.random_range(-20..20) * step,

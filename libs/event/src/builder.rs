@@ -131,7 +131,7 @@ impl Builder {
             self.check_limits().inspect_err(|_| self.discard())?;
         }
         if self.staged_texts.joined().len() > INLINE_TEXT_BYTES_MAX {
-            self.spill_largest_texts(series.device());
+            self.spill_largest_texts(series.device(), time);
         }
         let row = self.batch.len() as u32;
         for index in 0..self.staged.len() {
@@ -213,7 +213,7 @@ impl Builder {
 
     /// The choice rests on the event alone, so that a resent event spills the same values and compares equal.
     #[cold]
-    fn spill_largest_texts(&mut self, device: &str) {
+    fn spill_largest_texts(&mut self, device: &str, time: i64) {
         let mut textual: Vec<&mut Staged> =
             self.staged.iter_mut().filter(|staged| staged.value_type.is_textual()).collect();
         let length = |staged: &Staged| self.staged_texts.get(staged.word as usize).len();
@@ -225,7 +225,7 @@ impl Builder {
             }
             let text = self.staged_texts.get(staged.word as usize);
             inline_bytes -= text.len();
-            let (spill, value_type, hash) = Spill::new(device, staged.value_type, text);
+            let (spill, value_type, hash) = Spill::new(device, time, staged.value_type, text);
             self.spills.push(spill);
             *staged = Staged { field: staged.field, value_type, word: self.staged_texts.len() as u64 };
             self.staged_texts.push(&hash);

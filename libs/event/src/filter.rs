@@ -61,18 +61,21 @@ impl Fields {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
     pub device: Option<String>,
+    /// The first device in byte order; where a page of devices starts.
+    pub device_min: Option<String>,
     pub kind: Option<String>,
     pub time: TimeRange,
 }
 
 impl Filter {
     pub fn takes_every_series(&self) -> bool {
-        self.device.is_none() && self.kind.is_none()
+        self.device.is_none() && self.device_min.is_none() && self.kind.is_none()
     }
 
     #[inline]
     pub fn matches(&self, series: Series<'_>) -> bool {
         self.device.as_ref().is_none_or(|device| series.device() == device)
+            && self.device_min.as_ref().is_none_or(|first| series.key() >= first.as_str())
             && self.kind.as_ref().is_none_or(|kind| series.kind() == kind)
     }
 

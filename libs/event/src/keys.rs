@@ -7,12 +7,17 @@ use sha1::{Digest, Sha1};
 pub const BUCKET_COUNT: u16 = 16;
 
 /// The SHA1 of a device's id. It spreads devices evenly, and guards nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct DeviceKey([u8; 20]);
 
 impl DeviceKey {
     pub fn of(device: &str) -> Self {
         Self(Sha1::digest(device).into())
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(digits: &str) -> Option<Self> {
+        hex::FromHex::from_hex(digits).ok().map(Self)
     }
 
     pub fn partition(self, partition_count: u16) -> u16 {

@@ -39,6 +39,6 @@ pub use filter::{Fields, Filter, TimeRange};
 pub use gather::Selection;
 pub use keys::{BUCKET_COUNT, DeviceKey, bucket_of};
 pub use series::{DEFAULT_KIND, NAME_BYTES_MAX, SERIES_BYTES_MAX, Series, SeriesKey};
-pub use spill::{Spill, spill_key};
+pub use spill::{BLOB_ID_FIELD, BLOB_KIND, DEVICES_FOLDER, Spill, blob_key, spill_key};
 pub use texts::Texts;
 pub use value::{Value, ValueType};

@@ -1,0 +1,40 @@
+//! What the roles share: the [`Node`] that they run on, tokens on requests, errors, and the routes that every
+//! process serves.
+
+mod error;
+mod json;
+mod namespaces;
+mod node;
+mod params;
+mod probes;
+mod tokens;
+mod visit;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::http::StatusCode;
+
+pub use error::{ApiError, Result};
+pub use json::{JsonBody, PathParts, json_response};
+pub use node::Node;
+pub use params::{Params, parse_duration};
+pub use visit::{Caller, Visit};
+
+/// Adds probes, metrics and administration to the routes of a process's roles.
+pub fn router(node: Arc<Node>, roles: Router) -> Router {
+    let no_route = || async {
+        let message =
+            "no such route on this process; check the path, and that the process has the role for it";
+        ApiError::new(StatusCode::NOT_FOUND, "not_found", message)
+    };
+    let no_method = || async {
+        ApiError::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "method_not_allowed",
+            "see the Allow header for this route's methods",
+        )
+    };
+    let shared = probes::routes().merge(namespaces::routes()).merge(tokens::routes());
+    roles.merge(shared.with_state(node)).fallback(no_route).method_not_allowed_fallback(no_method)
+}

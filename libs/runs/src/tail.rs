@@ -1,0 +1,94 @@
+//! The records past a head's checkpoint, decoded.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::{Mutex, RwLock};
+use penstock_backend::{Offset, PartitionId};
+use penstock_codec::Stream;
+use penstock_event::{Batch, Builder};
+use tokio::sync::watch;
+
+use crate::{Checkpoint, Head};
+
+/// Holds its head, so that a reader takes both as one snapshot and no flush can fall between them.
+pub struct Tail {
+    pub head: Arc<Head>,
+    /// Where the checkpoint would be after a flush.
+    pub end: Checkpoint,
+    pub(crate) events: Builder,
+    pub(crate) rejects: Builder,
+    memory_bytes: usize,
+}
+
+impl Tail {
+    pub fn new(head: Arc<Head>) -> Self {
+        Self {
+            end: head.checkpoint,
+            head,
+            events: Builder::default(),
+            rejects: Builder::default(),
+            memory_bytes: 0,
+        }
+    }
+
+    pub fn append(&mut self, stream: Stream, batch: &Batch) {
+        match stream {
+            Stream::Events => self.events.append(batch),
+            Stream::Rejects => self.rejects.append(batch),
+        }
+        let (events, rejects) = (self.events.batch(), self.rejects.batch());
+        // Measuring visits every column, which would be quadratic where each event brings a new field.
+        self.memory_bytes = match events.columns().len() {
+            ..=256 => events.memory_bytes() + rejects.memory_bytes(),
+            _ => self.memory_bytes + batch.memory_bytes(),
+        };
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    pub fn event_count(&self) -> usize {
+        self.events.batch().len()
+    }
+}
+
+/// A worker's tail, which readers in the same process share.
+pub struct LiveTail {
+    pub tail: RwLock<Tail>,
+    /// The offset of the tail's end, or `None` once the worker has let go of the partition.
+    pub progress: watch::Sender<Option<Offset>>,
+}
+
+impl LiveTail {
+    /// False if the worker lets go first.
+    pub async fn reaches(&self, end: Offset) -> bool {
+        let mut progress = self.progress.subscribe();
+        let reached = progress.wait_for(|offset| offset.is_none_or(|offset| offset >= end)).await;
+        reached.is_ok_and(|offset| offset.is_some())
+    }
+}
+
+/// The tails of the partitions that this process is working on.
+#[derive(Default)]
+pub struct LiveTails(Mutex<HashMap<PartitionId, Arc<LiveTail>>>);
+
+impl LiveTails {
+    pub fn get(&self, partition: PartitionId) -> Option<Arc<LiveTail>> {
+        self.0.lock().get(&partition).cloned()
+    }
+
+    pub fn publish(&self, partition: PartitionId, tail: Tail) -> Arc<LiveTail> {
+        let progress = watch::Sender::new(Some(tail.end.offset));
+        let live = Arc::new(LiveTail { tail: RwLock::new(tail), progress });
+        self.0.lock().insert(partition, live.clone());
+        live
+    }
+
+    pub fn withdraw(&self, partition: PartitionId) {
+        if let Some(live) = self.0.lock().remove(&partition) {
+            live.progress.send_replace(None);
+        }
+    }
+}

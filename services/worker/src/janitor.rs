@@ -1,0 +1,39 @@
+//! Erases deleted namespaces. Any worker may, and several at once do no harm.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use penstock_api::{Node, Result};
+use penstock_catalog::DeletedNamespace;
+
+/// By then every process has seen the deletion, and the calls that it had in flight are over.
+const SETTLE: Duration = Duration::from_secs(10);
+const PARTITIONS_AT_ONCE: usize = 4;
+
+/// Never returns.
+pub(crate) async fn erase_deleted_namespaces(node: &Node) {
+    let mut snapshots = node.catalog.changes();
+    loop {
+        let deleted = snapshots.borrow_and_update().deleted.clone();
+        if deleted.is_empty() {
+            let _ = snapshots.changed().await;
+            continue;
+        }
+        tokio::time::sleep(SETTLE).await;
+        for namespace in deleted {
+            match erase(node, namespace).await {
+                Ok(()) => tracing::info!(id = %namespace.id, "erased a deleted namespace"),
+                Err(error) => {
+                    tracing::warn!(%error, id = %namespace.id, "will try again to erase a deleted namespace")
+                }
+            }
+        }
+    }
+}
+
+async fn erase(node: &Node, namespace: DeletedNamespace) -> Result<()> {
+    let partitions = stream::iter(namespace.topic().partitions()).map(|partition| node.runs.erase(partition));
+    partitions.buffer_unordered(PARTITIONS_AT_ONCE).try_collect::<()>().await?;
+    node.blobs.delete_namespace(namespace.id).await?;
+    Ok(node.catalog.forget_namespace(namespace.id).await?)
+}

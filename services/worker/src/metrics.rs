@@ -1,0 +1,49 @@
+//! What a worker counts.
+
+use std::sync::LazyLock;
+
+use penstock_backend::metrics::{counter, counters, durations, gauge};
+use prometheus::{Histogram, IntCounter, IntCounterVec, IntGauge};
+
+pub(crate) struct Metrics {
+    pub flushes: IntCounter,
+    pub merges: IntCounter,
+    pub events_stored: IntCounterVec,
+    pub store_delay: Histogram,
+    pub failures: IntCounter,
+    pub records_parked: IntCounter,
+    pub log_breaks: IntCounter,
+    pub leases: IntGauge,
+    pub lease_moves: IntCounter,
+    pub partitions_halted: IntGauge,
+}
+
+pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    flushes: counter("penstock_worker_flushes_total", "Tails stored"),
+    merges: counter("penstock_worker_merges_total", "Merges committed"),
+    events_stored: counters(
+        "penstock_worker_events_stored_total",
+        "Events flushed, resends included",
+        &["namespace"],
+    ),
+    store_delay: durations(
+        "penstock_worker_store_delay_seconds",
+        "From a tail's first arrival to stored",
+        &[],
+    )
+    .with_label_values::<&str>(&[]),
+    failures: counter("penstock_worker_failures_total", "Times that a partition had to be acquired again"),
+    records_parked: counter(
+        "penstock_worker_records_parked_total",
+        "Corrupt records moved to object storage",
+    ),
+    log_breaks: counter("penstock_worker_log_breaks_total", "Gaps and rewinds found in the log"),
+    leases: gauge("penstock_worker_leases", "Partitions held"),
+    lease_moves: counter("penstock_worker_lease_moves_total", "Partitions gained or lost"),
+    partitions_halted: gauge("penstock_worker_partitions_halted", "Partitions stopped by unreadable data"),
+});
+
+/// So that each shows as 0 before it first moves.
+pub(crate) fn declare() {
+    LazyLock::force(&METRICS);
+}
