@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use penstock_catalog::{DEFAULT_NAMESPACE, Namespace, Scope, Token};
+use penstock_flow::Sender;
 use sha2::{Digest, Sha256};
 
 use crate::{ApiError, Node, Params, Result};
@@ -103,6 +104,12 @@ impl Visit {
             (Some(caller), Some(scope)) => caller.require(scope),
             (Some(_), None) => Err(ApiError::forbidden("this needs the admin token")),
         }
+    }
+}
+
+impl From<&Caller> for Sender {
+    fn from(caller: &Caller) -> Self {
+        Self { namespace: caller.namespace.id, token: caller.token.as_ref().map(|token| token.id.0) }
     }
 }
 

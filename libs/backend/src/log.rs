@@ -41,6 +41,11 @@ pub trait Log: Send + Sync {
     /// Drops the records before `below`, which is at most the end. Offsets are never used again.
     async fn trim(&self, partition: PartitionId, below: Offset) -> Result<()>;
 
+    /// Frees the space of all trimmed records now, for a log that can be asked to.
+    async fn reclaim(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// True if one sync covers all partitions. If not, a slow partition must not hold up appends to the others.
     fn partitions_share_appends(&self) -> bool;
 

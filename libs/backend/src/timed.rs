@@ -45,6 +45,10 @@ impl<T: Log + ?Sized> Log for Timed<T> {
         self.deadlines.retrying(Call::LogTrim, || self.inner.trim(partition, below)).await
     }
 
+    async fn reclaim(&self) -> Result<()> {
+        self.deadlines.once(Call::Schema, self.inner.reclaim()).await
+    }
+
     fn partitions_share_appends(&self) -> bool {
         self.inner.partitions_share_appends()
     }

@@ -3,6 +3,8 @@
 use crate::EventError;
 
 pub const DEFAULT_KIND: &str = "telemetry";
+/// Stands for the device of a reject that names none. No sender can type it by chance.
+pub const UNKNOWN_DEVICE: &str = "\u{1}";
 /// For a device or a kind. Long enough for a device named by its whole tag set.
 pub const NAME_BYTES_MAX: usize = 1024;
 /// A thirty-second of a log record.

@@ -8,6 +8,8 @@ use crate::{Batch, DeviceKey, Value, ValueType};
 pub const DEVICES_FOLDER: &str = "devices";
 /// That of the event that points to an uploaded file.
 pub const BLOB_KIND: &str = "blob";
+/// Its one tag.
+pub const BLOB_NAME_TAG: &str = "name";
 /// Its field that tells one upload from another.
 pub const BLOB_ID_FIELD: &str = "upload";
 

@@ -1,0 +1,163 @@
+//! Turns batches into log records. Those that arrive while an append is in flight share the next one, so an idle
+//! server adds no delay and a busy one makes big records.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use penstock_api::Node;
+use penstock_backend::{BackendError, Call, PartitionId, Result, Topic};
+use penstock_codec::{Stream, encode_records};
+use penstock_event::{Batch, Builder, DeviceKey, Selection};
+use penstock_flow::{Charge, compute};
+use tokio::sync::oneshot;
+
+use crate::metrics::METRICS;
+
+/// From this size a batch makes good records by itself, and waiting for others would only copy it.
+const OWN_APPEND_ROWS: usize = 256;
+
+/// Has one append in flight at a time.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Lane {
+    topic: Topic,
+    stream: Stream,
+    /// `None` where one sync covers all partitions.
+    partition: Option<u16>,
+}
+
+struct Waiting {
+    batch: Batch,
+    reply: oneshot::Sender<Result<()>>,
+    /// Held here, since the request may be dropped before its events are appended.
+    _memory: Arc<Charge>,
+}
+
+pub(crate) struct Appender {
+    node: Arc<Node>,
+    batch_bytes: usize,
+    /// A lane is here only while its task runs, so an idle one costs nothing.
+    busy: Mutex<HashMap<Lane, Vec<Waiting>>>,
+}
+
+impl Appender {
+    pub fn new(node: Arc<Node>, batch_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { node, batch_bytes, busy: Mutex::default() })
+    }
+
+    /// Durable on success. A task owns the append, so a sender that hangs up does not cancel it.
+    pub async fn append(
+        self: &Arc<Self>,
+        topic: Topic,
+        stream: Stream,
+        mut batch: Batch,
+        memory: Arc<Charge>,
+    ) -> Result<()> {
+        if batch.is_empty() {
+            return Ok(());
+        }
+        batch.stamp_arrival(self.node.clock.now());
+        let pieces = match self.node.log.partitions_share_appends() {
+            true => vec![(None, batch)],
+            false => compute(batch.memory_bytes(), move || by_partition(batch, topic)).await,
+        };
+        let replies = pieces.into_iter().map(|(partition, batch)| {
+            let (reply, replied) = oneshot::channel();
+            self.submit(Lane { topic, stream, partition }, Waiting { batch, reply, _memory: memory.clone() });
+            async {
+                replied
+                    .await
+                    .unwrap_or_else(|_| Err(BackendError::unavailable("append", "the process is stopping")))
+            }
+        });
+        let deadline = self.node.append_wait();
+        let outcome = tokio::time::timeout(deadline, try_join_all(replies)).await;
+        outcome.unwrap_or(Err(BackendError::TimedOut { call: Call::LogAppend, deadline })).map(drop)
+    }
+
+    fn submit(self: &Arc<Self>, lane: Lane, waiting: Waiting) {
+        if lane.partition.is_none() && waiting.batch.len() >= OWN_APPEND_ROWS {
+            let appender = self.clone();
+            tokio::spawn(async move { appender.append_together(lane, vec![waiting]).await });
+            return;
+        }
+        match self.busy.lock().entry(lane) {
+            Entry::Occupied(queue) => return queue.into_mut().push(waiting),
+            Entry::Vacant(idle) => idle.insert(vec![waiting]),
+        };
+        tokio::spawn(self.clone().drive(lane));
+    }
+
+    async fn drive(self: Arc<Self>, lane: Lane) {
+        while let Some(group) = self.next_group(lane) {
+            // Its own task, so that a panic fails one group and does not leave the lane busy for ever.
+            let appender = self.clone();
+            let _ = tokio::spawn(async move { appender.append_together(lane, group).await }).await;
+        }
+    }
+
+    fn next_group(&self, lane: Lane) -> Option<Vec<Waiting>> {
+        let mut busy = self.busy.lock();
+        let group = busy.get_mut(&lane).map(std::mem::take).filter(|group| !group.is_empty());
+        if group.is_none() {
+            busy.remove(&lane);
+        }
+        group
+    }
+
+    async fn append_together(&self, lane: Lane, mut group: Vec<Waiting>) {
+        let batches: Vec<Batch> =
+            group.iter_mut().map(|waiting| std::mem::take(&mut waiting.batch)).collect();
+        let (now, batch_bytes) = (self.node.clock.now(), self.batch_bytes);
+        let bytes = batches.iter().map(Batch::memory_bytes).sum();
+        let records = compute(bytes, move || records_of(lane, joined(batches), batch_bytes, now)).await;
+        let (count, bytes) = (records.len(), records.iter().map(|(_, record)| record.len()).sum::<usize>());
+        let outcome = self.node.log.append(records).await;
+        if outcome.is_ok() {
+            METRICS.records.inc_by(count as u64);
+            METRICS.record_bytes.inc_by(bytes as u64);
+        }
+        for waiting in group {
+            let _ = waiting.reply.send(outcome.clone());
+        }
+    }
+}
+
+fn by_partition(batch: Batch, topic: Topic) -> Vec<(Option<u16>, Batch)> {
+    if batch.series_keys().len() == 1 {
+        return vec![(
+            Some(DeviceKey::of(batch.series_of(0).device()).partition(topic.partition_count)),
+            batch,
+        )];
+    }
+    let pieces = (0..).map(Some).zip(batch.gather(&batch.rows_by_partition(topic.partition_count)));
+    pieces.filter(|(_, piece)| !piece.is_empty()).collect()
+}
+
+fn joined(batches: Vec<Batch>) -> Batch {
+    <[Batch; 1]>::try_from(batches).map_or_else(
+        |several| {
+            let mut builder = Builder::default();
+            several.into_iter().for_each(|batch| builder.append(&batch));
+            builder.finish()
+        },
+        |[only]| only,
+    )
+}
+
+fn records_of(lane: Lane, batch: Batch, batch_bytes: usize, now: i64) -> Vec<(PartitionId, Bytes)> {
+    let pieces = match lane.partition {
+        Some(_) if batch.memory_bytes() <= batch_bytes => vec![(0, batch)],
+        Some(_) => batch.gather_within(Selection::whole((0..batch.len() as u32).collect()), batch_bytes),
+        None => batch.gather_within(batch.rows_by_partition(lane.topic.partition_count), batch_bytes),
+    };
+    let mut records = Vec::with_capacity(pieces.len());
+    for (number, piece) in pieces {
+        let partition = lane.topic.partition(lane.partition.unwrap_or(number as u16));
+        encode_records(lane.stream, &piece, now, &mut |record| records.push((partition, record)));
+    }
+    records
+}

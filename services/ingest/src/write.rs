@@ -1,0 +1,115 @@
+//! The way of every write of events, whatever its route.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::http::{HeaderMap, header};
+use futures::{StreamExt, TryStreamExt, stream};
+use penstock_api::{ApiError, Caller, Result};
+use penstock_catalog::Scope;
+use penstock_codec::Stream;
+use penstock_event::{Batch, Spill, TimeRange};
+use penstock_flow::compute;
+use penstock_formats::{Context, Decoded, Format, Reject, WriteParams, decode};
+use tokio::time::Instant;
+
+use crate::metrics::METRICS;
+use crate::{Ingest, rejects};
+
+const SPILLS_AT_ONCE: usize = 8;
+
+pub(crate) struct Write {
+    pub caller: Caller,
+    /// The one in the path.
+    pub device: Option<String>,
+    /// For a route that takes only one.
+    pub format: Option<Format>,
+    pub params: Vec<(String, String)>,
+    pub headers: HeaderMap,
+    pub body: Body,
+}
+
+pub(crate) struct Written {
+    pub accepted: usize,
+    pub rejected: usize,
+    pub rejects: Vec<Reject>,
+    /// For a dry run: what would have been stored.
+    pub unstored: Option<(Batch, Vec<Spill>)>,
+}
+
+impl Ingest {
+    /// On success the accepted events are durable.
+    pub(crate) async fn write(&self, write: Write) -> Result<Written> {
+        let (caller, began) = (write.caller.clone(), Instant::now());
+        let named = write.params.iter().find(|(name, _)| name == "device").map(|(_, device)| device);
+        let device = write.device.as_ref().or(named).cloned();
+        let is_dry_run = write.params.iter().any(|(name, _)| name == "dry_run");
+        let outcome = self.try_write(write).await;
+        match &outcome {
+            Ok(Written { unstored: None, accepted, rejected, .. }) => {
+                METRICS.acknowledge.observe(began.elapsed().as_secs_f64());
+                METRICS.accepted.with_label_values(&[&caller.namespace.name]).inc_by(*accepted as u64);
+                if *rejected > 0 {
+                    METRICS.rejected.with_label_values(&[&caller.namespace.name]).inc_by(*rejected as u64);
+                }
+            }
+            Err(error) if !is_dry_run => self.note_refusal(&caller, device.as_deref(), error).await,
+            _ => {}
+        }
+        outcome
+    }
+
+    async fn try_write(&self, write: Write) -> Result<Written> {
+        let Write { caller, device, format, params: given, headers, body } = write;
+        caller.require(Scope::Write)?;
+        let device = caller.device(device)?;
+        let mut params = WriteParams::default();
+        for (name, value) in caller.token.iter().flat_map(|token| &token.grant.defaults).chain(&given) {
+            params.set(name, value).map_err(ApiError::invalid)?;
+        }
+        params.format = format.or(params.format);
+        let is_dry_run = params.dry_run;
+        self.admit(&caller, device.as_deref().or(params.device.as_deref())).await?;
+
+        let mut memory = self.node.budget.charge(0);
+        let text = self.receive(&headers, body, &mut memory).await?;
+        let (now, namespace) = (self.node.clock.now(), &caller.namespace);
+        let allowed = TimeRange { first: namespace.oldest_kept(now), last: namespace.newest_accepted(now) };
+        let content_type = headers.get(header::CONTENT_TYPE).cloned();
+        let decoded = compute(text.len(), move || {
+            let content_type = content_type.as_ref().and_then(|value| value.to_str().ok());
+            decode(&text, content_type, &params, &Context { now, allowed, device: device.as_deref() })
+        });
+        let Decoded { batch, spills, rejected, rejects, other_device, .. } =
+            decoded.await.map_err(ApiError::invalid)?;
+        if let Some(other) = other_device {
+            caller.device(Some(other.clone()))?;
+            return Err(ApiError::invalid(format!(
+                "the request names the device {other:?}, but its path names another"
+            )));
+        }
+        let accepted = batch.len();
+        self.pay_for(&caller, accepted + rejected).await?;
+        if is_dry_run {
+            return Ok(Written { accepted, rejected, rejects, unstored: Some((batch, spills)) });
+        }
+
+        if !spills.is_empty() {
+            let put = |spill: Spill| async move {
+                self.node.blobs.put(namespace.id, &spill.key, spill.text.into()).await
+            };
+            stream::iter(spills).map(put).buffer_unordered(SPILLS_AT_ONCE).try_collect::<()>().await?;
+        }
+        memory.set(2 * batch.memory_bytes());
+        let memory = Arc::new(memory);
+        let events = self.appender.append(namespace.topic(), Stream::Events, batch, memory.clone());
+        if rejects.is_empty() {
+            events.await?;
+        } else {
+            let kept = rejects::batch_of(&rejects, &caller, now);
+            let kept = Box::pin(self.appender.append(namespace.topic(), Stream::Rejects, kept, memory));
+            tokio::try_join!(events, kept)?;
+        }
+        Ok(Written { accepted, rejected, rejects, unstored: None })
+    }
+}
