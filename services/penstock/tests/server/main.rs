@@ -1,0 +1,12 @@
+//! Tests of the real program on embedded backends. One test binary, since each would be linked apart.
+#![allow(clippy::unwrap_used)]
+
+mod crashes;
+
+use penstock_loadtest::{Launch, Server};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_penstock");
+
+async fn start(args: &[&str]) -> Server {
+    Launch::new(PROGRAM).args(args).start().await.unwrap()
+}
