@@ -58,7 +58,7 @@ pub(crate) fn put_chunks(out: &mut Vec<u8>, values: &[i64], lengths: &[u32]) {
 /// The values at `wanted`, which ascends, or all of them. Unpacks only the chunks that hold those.
 pub(crate) fn get_chunks(input: &mut Input, lengths: &[u32], wanted: Option<&[u32]>) -> Result<Vec<u64>> {
     let firsts = input.ints(lengths.len())?;
-    let long_count = lengths.iter().filter(|&&length| length > 1).count();
+    let long_count = lengths.iter().map(|&length| u32::from(length > 1)).sum::<u32>() as usize;
     if long_count == 0 && wanted.is_none() {
         return Ok(firsts);
     }

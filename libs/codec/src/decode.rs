@@ -60,6 +60,9 @@ impl Layout {
 
     /// The rows of the series that `filter` takes, unless that is all of them, and the series of each.
     fn matching_rows(&self, series_keys: &Texts, filter: &Filter) -> (Option<Vec<u32>>, Vec<u32>) {
+        if self.row_count == self.series.len() && filter.takes_every_series() {
+            return (None, self.series.clone());
+        }
         let mut rows = (!filter.takes_every_series()).then(Vec::new);
         let mut series_numbers = Vec::with_capacity(if rows.is_none() { self.row_count } else { 0 });
         let mut start = 0;

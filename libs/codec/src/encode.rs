@@ -24,7 +24,7 @@ pub(crate) fn batch(out: &mut Vec<u8>, batch: &Batch, effort: Effort) {
     put_times(out, batch.times(), &lengths);
 
     let chunk_of_row = LazyCell::new(|| chunk_of_row(&lengths));
-    let mut body = Vec::new();
+    let mut body = Vec::with_capacity(4 * batch.len() + 64);
     put_varint(out, batch.columns().len() as u64);
     for column in batch.columns() {
         body.clear();

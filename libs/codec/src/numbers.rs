@@ -47,19 +47,28 @@ fn fits(bits: u64, power: f64) -> bool {
     unscale(scale(bits, power), power) == bits
 }
 
-/// The fewest decimals that spell nearly all of `floats`, and the indexes of the rest, such as -0.0.
-fn choose_decimals(floats: &[u64]) -> Option<(usize, Vec<usize>)> {
+/// `floats` in the fewest decimals that spell nearly all of them, and the indexes of the rest, such as -0.0.
+fn to_decimals(floats: &[u64]) -> Option<(usize, Vec<i64>, Vec<usize>)> {
     let misfits_max = floats.len() / 32;
-    let sample = || floats.iter().step_by(floats.len().div_ceil(8).max(1));
+    let sample = [0, floats.len() / 3, floats.len() * 2 / 3].map(|index| floats[index]);
     POWERS_OF_TEN.iter().enumerate().find_map(|(decimals, &power)| {
-        if sample().filter(|&&bits| !fits(bits, power)).count() > misfits_max.min(2) {
+        if sample.iter().filter(|&&bits| !fits(bits, power)).count() > misfits_max.min(1) {
             return None;
         }
-        match floats.iter().filter(|&&bits| !fits(bits, power)).count() {
-            0 => Some((decimals, Vec::new())),
-            misfits if misfits > misfits_max => None,
-            _ => Some((decimals, (0..floats.len()).filter(|&index| !fits(floats[index], power)).collect())),
+        // Two passes with no branch, which the compiler turns into vector code.
+        let scaled: Vec<i64> = floats.iter().map(|&bits| scale(bits, power)).collect();
+        let errors = || scaled.iter().zip(floats).map(|(&scaled, &bits)| unscale(scaled, power) ^ bits);
+        let mut misfits = Vec::new();
+        if errors().fold(0, |any, error| any | error) != 0 {
+            misfits.extend(
+                errors()
+                    .enumerate()
+                    .filter(|&(_, error)| error != 0)
+                    .map(|(index, _)| index)
+                    .take(misfits_max + 1),
+            );
         }
+        (misfits.len() <= misfits_max).then_some((decimals, scaled, misfits))
     })
 }
 
@@ -68,12 +77,10 @@ pub(crate) fn put_words(out: &mut Vec<u8>, words: &[u64], lengths: &[u32]) {
 }
 
 pub(crate) fn put_floats(out: &mut Vec<u8>, floats: &[u64], lengths: &[u32]) {
-    let Some((decimals, misfits)) = choose_decimals(floats) else {
+    let Some((decimals, mut scaled, misfits)) = to_decimals(floats) else {
         out.push(NO_SCALE);
         return put_words(out, floats, lengths);
     };
-    let power = POWERS_OF_TEN[decimals];
-    let mut scaled: Vec<i64> = floats.iter().map(|&bits| scale(bits, power)).collect();
     for &index in &misfits {
         scaled[index] = index.checked_sub(1).map_or(0, |before| scaled[before]);
     }

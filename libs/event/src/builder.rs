@@ -7,7 +7,7 @@ use std::ops::Range;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::{Batch, Column, EventError, Series, Spill, Texts, Value, ValueType};
+use crate::{Batch, Column, EventError, Series, Spill, Texts, Value, ValueType, is_same_name};
 
 pub const FIELD_NAME_BYTES_MAX: usize = 1024;
 /// With a series and the inline texts, one event stays inside a log record of 256 KB.
@@ -25,13 +25,17 @@ struct Dictionary {
     hasher: RandomState,
 }
 
+/// The table takes bits from both ends of a hash.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) << 32 | u64::from(hash)
+}
+
 impl Dictionary {
     #[inline]
     fn intern(&mut self, texts: &mut Texts, text: &str) -> u32 {
-        // The table takes bits from both ends of a hash.
-        let spread = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
         let hash = self.hasher.hash_one(text.as_bytes()) as u32;
-        let is_same = |&(other, number): &(u32, u32)| other == hash && texts.get(number as usize) == text;
+        let is_same =
+            |&(other, number): &(u32, u32)| other == hash && texts.bytes(number as usize) == text.as_bytes();
         let entry = self.entries.entry(spread(hash), is_same, |&(hash, _)| spread(hash));
         let add = || {
             texts.push(text);
@@ -86,6 +90,20 @@ impl Builder {
         std::mem::take(&mut self.spills)
     }
 
+    /// Makes room for about `count` more events like those so far, which saves growing step by step.
+    pub fn reserve(&mut self, count: usize) {
+        let batch = &mut self.batch;
+        let rows = batch.len().max(1);
+        let share = |so_far: usize| so_far * count / rows;
+        let series_count = share(batch.series_keys.len());
+        self.series.entries.reserve(series_count, |&(hash, _)| spread(hash));
+        batch.series_keys.reserve(series_count, share(batch.series_keys.joined().len()));
+        batch.arrivals.reserve(series_count);
+        batch.series_numbers.reserve(count);
+        batch.times.reserve(count);
+        batch.columns.iter_mut().for_each(|column| column.reserve(share(column.words().len())));
+    }
+
     /// How many values the event in progress has.
     pub fn staged_count(&self) -> usize {
         self.staged.len()
@@ -99,7 +117,9 @@ impl Builder {
             return;
         }
         let field = match self.previous.get(self.staged.len()) {
-            Some(guess) if self.field_names.get(guess.field as usize) == name => guess.field,
+            Some(guess) if is_same_name(self.field_names.bytes(guess.field as usize), name.as_bytes()) => {
+                guess.field
+            }
             _ => self.field(name),
         };
         let (value_type, mut word, text) = value.into_parts();
@@ -137,8 +157,10 @@ impl Builder {
         for index in 0..self.staged.len() {
             let Staged { field, value_type, word } = self.staged[index];
             let column = self.column(field, value_type);
-            let text = if value_type.is_textual() { self.staged_texts.get(word as usize) } else { "" };
-            self.batch.columns[column].push(row, word, text);
+            match value_type.is_textual() {
+                true => self.batch.columns[column].push(row, 0, self.staged_texts.get(word as usize)),
+                false => self.batch.columns[column].push_word(row, word),
+            }
         }
         let number = self.series_number(series.key(), 0);
         self.batch.series_numbers.push(number);
@@ -192,14 +214,20 @@ impl Builder {
         number
     }
 
-    #[inline]
+    #[inline(always)]
     fn column(&mut self, field: u32, value_type: ValueType) -> usize {
-        let column = &mut self.fields[field as usize].columns[value_type as usize];
-        if *column == NONE {
-            *column = self.batch.columns.len() as u32;
-            self.batch.columns.push(Column::new(self.field_names.get(field as usize), value_type));
+        match self.fields[field as usize].columns[value_type as usize] {
+            NONE => self.add_column(field, value_type),
+            column => column as usize,
         }
-        *column as usize
+    }
+
+    #[inline(never)]
+    fn add_column(&mut self, field: u32, value_type: ValueType) -> usize {
+        let column = self.batch.columns.len();
+        self.fields[field as usize].columns[value_type as usize] = column as u32;
+        self.batch.columns.push(Column::new(self.field_names.get(field as usize), value_type));
+        column
     }
 
     fn check_limits(&self) -> Result<(), EventError> {

@@ -66,7 +66,6 @@ impl Column {
     }
 
     /// `row` is past every row so far.
-    #[inline]
     pub(crate) fn push(&mut self, row: u32, word: u64, text: &str) {
         if self.lists_rows_from(row) {
             self.rows.push(row);
@@ -76,6 +75,17 @@ impl Column {
         } else {
             self.words.push(word);
         }
+    }
+
+    /// [`Column::push`] for a column that is not textual, quick while it has left no gap.
+    #[inline(always)]
+    pub(crate) fn push_word(&mut self, row: u32, word: u64) {
+        // Once there is a gap, the values never again catch up with the rows.
+        if row as usize == self.words.len() { self.words.push(word) } else { self.push(row, word, "") }
+    }
+
+    pub(crate) fn reserve(&mut self, word_count: usize) {
+        self.words.reserve(word_count);
     }
 
     /// Whether values from `row` on must list their rows; if so, the earlier ones now do.

@@ -20,9 +20,11 @@ impl DeviceKey {
         hex::FromHex::from_hex(digits).ok().map(Self)
     }
 
+    /// `partition_count` is a power of two.
+    #[inline]
     pub fn partition(self, partition_count: u16) -> u16 {
         let prefix = u64::from_be_bytes(std::array::from_fn(|index| self.0[index]));
-        (prefix % u64::from(partition_count)) as u16
+        prefix as u16 & (partition_count - 1)
     }
 }
 

@@ -63,6 +63,13 @@ impl SeriesKey {
                 return Err(EventError::RepeatedTag(pair[0].0.chars().take(100).collect()));
             }
         }
+        let length = device.len()
+            + 1
+            + kind.len()
+            + tags.iter().map(|(name, value)| 2 + name.len() + value.len()).sum::<usize>();
+        if length > SERIES_BYTES_MAX {
+            return Err(EventError::LongSeries(length));
+        }
         let key = &mut self.0;
         key.clear();
         key.push_str(device);
@@ -74,11 +81,7 @@ impl SeriesKey {
             key.push(SEPARATOR);
             key.push_str(value);
         }
-        if key.len() > SERIES_BYTES_MAX {
-            return Err(EventError::LongSeries(key.len()));
-        }
-        let separators: u16 = key.bytes().map(|byte| u16::from(byte == SEPARATOR as u8)).sum();
-        if usize::from(separators) != 1 + 2 * tags.len() {
+        if memchr::memchr_iter(SEPARATOR as u8, key.as_bytes()).count() != 1 + 2 * tags.len() {
             return Err(EventError::Nul);
         }
         Ok(Series(key))

@@ -37,6 +37,18 @@ impl Texts {
         &self.joined[start..self.ends[index]]
     }
 
+    /// Skips the checks that `get` makes of character boundaries.
+    #[inline]
+    pub(crate) fn bytes(&self, index: usize) -> &[u8] {
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        &self.joined.as_bytes()[start..self.ends[index]]
+    }
+
+    pub(crate) fn reserve(&mut self, count: usize, bytes: usize) {
+        self.joined.reserve(bytes);
+        self.ends.reserve(count);
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
         (0..self.len()).map(|index| self.get(index))
     }
@@ -59,4 +71,18 @@ impl Texts {
     pub(crate) fn memory_bytes(&self) -> usize {
         self.joined.len() + size_of_val(self.ends.as_slice())
     }
+}
+
+/// Equality with no call to `memcmp`, for names of 4 to 16 bytes.
+#[inline(always)]
+pub fn is_same_name(left: &[u8], right: &[u8]) -> bool {
+    fn ends_agree<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        left.first_chunk::<N>() == right.first_chunk() && left.last_chunk::<N>() == right.last_chunk()
+    }
+    left.len() == right.len()
+        && match left.len() {
+            4..8 => ends_agree::<4>(left, right),
+            8..=16 => ends_agree::<8>(left, right),
+            _ => left == right,
+        }
 }

@@ -1,6 +1,8 @@
 //! Searches and compares names and cells. Most are under 16 bytes, too short for `memchr` to pay for its
 //! call.
 
+pub(crate) use penstock_event::is_same_name as is_same;
+
 /// The next byte that is below `bound` or one of `others`, looking at eight at a time. It does not look at
 /// the last seven bytes, so the caller checks what it finds.
 #[inline(always)]
@@ -17,18 +19,4 @@ pub(crate) fn candidate(bytes: &[u8], mut at: usize, bound: u8, others: [u8; 2])
         at += 8;
     }
     at
-}
-
-/// Equality with no call to `memcmp`, for names of 4 to 16 bytes.
-#[inline(always)]
-pub(crate) fn is_same(left: &[u8], right: &[u8]) -> bool {
-    fn ends_agree<const N: usize>(left: &[u8], right: &[u8]) -> bool {
-        left.first_chunk::<N>() == right.first_chunk() && left.last_chunk::<N>() == right.last_chunk()
-    }
-    left.len() == right.len()
-        && match left.len() {
-            4..8 => ends_agree::<4>(left, right),
-            8..=16 => ends_agree::<8>(left, right),
-            _ => left == right,
-        }
 }

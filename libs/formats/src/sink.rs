@@ -11,6 +11,10 @@ use crate::rejects::{DEVICE, LIMIT, Place, Rejects, SYNTAX, TIME};
 use crate::time::rfc3339;
 use crate::{BodyError, Context, Decoded, Format, WriteParams};
 
+/// After this many events, their size tells how much room the rest need.
+const SAMPLE_EVENTS: usize = 8;
+/// Bounds the waste where the first events mislead. Past it, growing costs little for each event.
+const RESERVED_EVENTS_MAX: usize = 4096;
 /// Names can take far more room in a batch than in a body: a long prefix or kind is sent once and stored with
 /// each new field or series. They may take this much, and `NAME_BYTES_PER_BODY_BYTE` more.
 const NAME_BYTES_FREE: usize = 16 << 20;
@@ -138,6 +142,10 @@ impl<'a> Sink<'a> {
             return self.reject_event(device, &error);
         }
         self.untimed += usize::from(time.is_none());
+        if self.builder.batch().len() == SAMPLE_EVENTS {
+            let expected = self.body.text.len() / self.place.span.end.max(1) * SAMPLE_EVENTS;
+            self.builder.reserve((expected + expected / 8).min(RESERVED_EVENTS_MAX));
+        }
         for column in &self.builder.batch().columns()[column_count..] {
             self.column_bytes += COLUMN_BYTES + 2 * column.name.len();
         }
