@@ -7,13 +7,18 @@ LOADTEST := $(TARGET)/release/penstock-loadtest
 CLUSTER := deploy/local-cluster.sh
 PROGRAMS := --locked --release -p penstock -p penstock-loadtest
 
-.PHONY: run test build build-embedded loadtest bench bench-cluster cluster-up cluster-down run-cluster test-cluster
+.PHONY: run test test-tools build build-embedded loadtest bench bench-cluster cluster-up cluster-down run-cluster test-cluster
 
 run: build-embedded
 	$(PENSTOCK) serve $(ARGS)
 
 test:
 	$(CARGO) test --locked --workspace --exclude penstock-cluster --no-default-features
+
+# Needs Python 3.11 or later with venv, curl and openssl. The first line builds the program as `test` does.
+test-tools:
+	$(CARGO) test --locked --workspace --exclude penstock-cluster --no-default-features --test server --no-run
+	PENSTOCK_BINARY=$(abspath $(TARGET))/debug/penstock services/penstock/tests/tools/run.sh $(ARGS)
 
 build:
 	$(CARGO) build $(PROGRAMS)
