@@ -8,5 +8,5 @@ use penstock_loadtest::{Launch, Server};
 const PROGRAM: &str = env!("CARGO_BIN_EXE_penstock");
 
 async fn start(args: &[&str]) -> Server {
-    Launch::new(PROGRAM).args(args).start().await.unwrap()
+    Launch::new(PROGRAM).args(args.iter().copied()).start().await.unwrap()
 }
