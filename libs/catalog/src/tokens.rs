@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::RwLock;
 use penstock_backend::{BackendError, NamespaceId, RowKey};
 use penstock_codec::{decode_metadata, encode_metadata};
+use tokio::sync::Semaphore;
 
 use crate::{Catalog, CatalogError, Grant, Namespace, Result, Token, TokenId};
 
@@ -16,12 +17,25 @@ const PAGE_TOKENS: usize = 1000;
 /// Writes that are in flight together share a sync.
 const WRITES_AT_ONCE: usize = 64;
 const PRELOAD_RETRY: Duration = Duration::from_secs(5);
+/// For each namespace, so that a fleet with revoked tokens cannot take up the store.
+const LOOKUPS_AT_ONCE: usize = 8;
+const LOOKUP_WAIT_MAX: Duration = Duration::from_secs(3);
 
 /// Belongs to one token generation. The next starts empty, so nothing read before a revocation outlives it.
-#[derive(Default)]
 pub(crate) struct KnownTokens {
     by_id: RwLock<HashMap<TokenId, Arc<Token>>>,
     is_preloaded: AtomicBool,
+    lookups: Semaphore,
+}
+
+impl Default for KnownTokens {
+    fn default() -> Self {
+        Self {
+            by_id: RwLock::default(),
+            is_preloaded: false.into(),
+            lookups: Semaphore::new(LOOKUPS_AT_ONCE),
+        }
+    }
 }
 
 pub(crate) fn row(namespace: NamespaceId) -> RowKey {
@@ -44,6 +58,9 @@ impl Catalog {
         let Some((namespace, known)) = found else { return Ok(None) };
         let mut token = known.by_id.read().get(&id).cloned();
         if token.is_none() {
+            let turn = tokio::time::timeout(LOOKUP_WAIT_MAX, known.lookups.acquire()).await;
+            let _turn =
+                turn.map_err(|_| BackendError::unavailable("look up a token", "too many are unknown"))?;
             token = self.stored_token(namespace_id, id).await?.map(Arc::new);
             known.by_id.write().extend(token.clone().map(|token| (id, token)));
         }

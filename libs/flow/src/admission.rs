@@ -9,6 +9,9 @@ use crate::{Flow, Reading, Sender};
 const PACING_LEVEL: f32 = 0.8;
 /// With a log append's 3 s, inside the 5 s that common senders wait.
 const PACE_MAX: Duration = Duration::from_secs(2);
+/// A namespace that sends fewer events a second is not what fills the memory, the disk or the log, even if it is
+/// the only one writing while another exports.
+const LIGHT_RATE: f32 = 2000.0;
 
 #[derive(Debug, PartialEq)]
 pub enum Admission {
@@ -29,14 +32,20 @@ impl Flow {
             Some(number) => summary.partitions.get(&PartitionId { namespace: sender.namespace, number }),
             None => summary.namespaces.get(&sender.namespace),
         };
-        let worst = own.map_or(shared, |own| shared.worse(*own));
+        let own = own.copied().unwrap_or_default();
+        if shared.worse(own).level <= PACING_LEVEL {
+            return Admission::Go;
+        }
+        let mut senders = self.senders.lock();
+        let worst = if senders.load_of(sender.namespace) < LIGHT_RATE { own } else { shared.worse(own) };
         let is_pressed = |namespace| {
             shared.level > PACING_LEVEL
                 || summary.namespaces.get(&namespace).is_some_and(|own| own.level > PACING_LEVEL)
         };
-        if worst.level <= PACING_LEVEL || !self.senders.lock().is_above_fair_share(sender, is_pressed) {
+        if worst.level <= PACING_LEVEL || !senders.is_above_fair_share(sender, is_pressed) {
             Admission::Go
         } else if worst.refuses() {
+            senders.count_refused(sender);
             Admission::Refuse(worst)
         } else {
             // Gentle at first, so that a passing peak costs little.
@@ -96,5 +105,32 @@ mod tests {
         assert_eq!(flow.admit(FLOOD, None), Admission::Pace(PACE_MAX));
         flow.report_storage(99, 100, 0, 100);
         assert!(matches!(flow.admit(QUIET, None), Admission::Refuse(Reading { measure: Measure::Disk, .. })));
+    }
+
+    #[test]
+    fn a_refused_flood_stays_the_heaviest_and_goes_on_once_the_pressure_falls() {
+        let (flow, partition) =
+            (Flow::new(Budget::new(100)), PartitionId { namespace: FLOOD.namespace, number: 3 });
+        flow.count_events(FLOOD, 1000);
+        flow.report(partition, Some(Reading { measure: Measure::Unstored, level: 1.0 }));
+        for _ in 0..100 {
+            flow.summarize(&flow.tick(0), &[]);
+            assert!(matches!(flow.admit(FLOOD, None), Admission::Refuse(_)));
+            assert_eq!(flow.admit(NEIGHBOUR, None), Admission::Go);
+            flow.count_events(NEIGHBOUR, 1);
+        }
+        flow.report(partition, None);
+        flow.summarize(&flow.tick(0), &[]);
+        assert_eq!(flow.admit(FLOOD, None), Admission::Go);
+    }
+
+    #[test]
+    fn a_lone_light_sender_is_not_blamed_for_memory_that_others_hold() {
+        let budget = Budget::new(100);
+        let (flow, _exports) = (Flow::new(budget.clone()), budget.charge(100));
+        flow.count_events(QUIET, 500);
+        assert_eq!(flow.admit(QUIET, None), Admission::Go);
+        flow.count_events(QUIET, 100_000);
+        assert!(matches!(flow.admit(QUIET, None), Admission::Refuse(_)));
     }
 }

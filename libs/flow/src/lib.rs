@@ -7,10 +7,11 @@ mod exchange;
 mod pressure;
 mod rate;
 mod senders;
+mod tenants;
 
 pub use admission::Admission;
 pub use budget::{Budget, Charge};
-pub use compute::compute;
+pub use compute::{compute, compute_for};
 pub use pressure::{Flow, Measure, Reading};
 pub use rate::{RateLimiter, WAIT_MAX};
 pub use senders::Sender;

@@ -15,8 +15,8 @@ pub const WAIT_MAX: Duration = Duration::from_secs(3);
 const BURST: Duration = Duration::from_secs(1);
 
 pub struct RateLimiter<K> {
-    /// When each key's events so far are paid off.
-    paid_off: Mutex<HashMap<K, Instant>>,
+    /// When each key's events so far are paid off. By rate too, so that a changed limit starts with no debt.
+    paid_off: Mutex<HashMap<(K, u32), Instant>>,
 }
 
 impl<K> Default for RateLimiter<K> {
@@ -32,8 +32,8 @@ impl<K: Copy + Eq + Hash> RateLimiter<K> {
         let (now, mut paid_off) = (Instant::now(), self.paid_off.lock());
         let mut longest = Duration::ZERO;
         for &(key, rate) in limits {
-            longest =
-                longest.max(paid_off.get(&key).map_or(Duration::ZERO, |&at| at.duration_since(now + BURST)));
+            longest = longest
+                .max(paid_off.get(&(key, rate)).map_or(Duration::ZERO, |&at| at.duration_since(now + BURST)));
             if longest > WAIT_MAX {
                 return Err((key, rate));
             }
@@ -44,7 +44,7 @@ impl<K: Copy + Eq + Hash> RateLimiter<K> {
             paid_off.reserve(kept);
         }
         for &(key, rate) in limits {
-            let at = paid_off.entry(key).or_insert(now);
+            let at = paid_off.entry((key, rate)).or_insert(now);
             *at = now.max(*at) + Duration::from_secs_f64(events as f64 / f64::from(rate));
         }
         Ok(longest)
@@ -61,6 +61,7 @@ mod tests {
         assert_eq!(limiter.book(&truck, 1000), Ok(Duration::ZERO));
         assert_eq!(limiter.book(&truck, 1), Err(("truck", 10)));
         assert_eq!(limiter.book(&[("other", 10)], 1), Ok(Duration::ZERO));
+        assert_eq!(limiter.book(&[("truck", 20)], 1), Ok(Duration::ZERO));
         tokio::time::advance(Duration::from_secs(97)).await;
         assert_eq!(limiter.book(&truck, 1), Ok(Duration::from_secs(2)));
     }

@@ -22,6 +22,7 @@ pub struct Sender {
 struct Meter {
     rate: f32,
     since_tick: f32,
+    last_request: usize,
 }
 
 impl Meter {
@@ -44,7 +45,21 @@ impl Senders {
     pub fn count(&mut self, sender: Sender, events: usize) {
         let (total, tokens) = self.0.entry(sender.namespace).or_default();
         total.since_tick += events as f32;
-        tokens.entry(sender.token).or_default().since_tick += events as f32;
+        let own = tokens.entry(sender.token).or_default();
+        (own.since_tick, own.last_request) = (own.since_tick + events as f32, events);
+    }
+
+    /// Its body is not read, so it counts as the last one did. Else a refused flood would fade from the rates, and
+    /// a quiet sender take its place as the heaviest.
+    pub fn count_refused(&mut self, sender: Sender) {
+        if let Some(own) = self.0.get(&sender.namespace).and_then(|(_, tokens)| tokens.get(&sender.token)) {
+            self.count(sender, own.last_request);
+        }
+    }
+
+    /// In events a second.
+    pub fn load_of(&self, namespace: NamespaceId) -> f32 {
+        self.0.get(&namespace).map_or(0.0, |(total, _)| total.load())
     }
 
     /// Called once a second. Gives the heaviest few of each namespace.

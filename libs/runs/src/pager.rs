@@ -16,6 +16,8 @@ use crate::{Result, RunStore, Source};
 
 /// A slice is cut short at this size, however few its events. Making it takes about three times as much.
 const SLICE_BYTES_MAX: usize = 16 * 1024 * 1024;
+/// Slices shrink towards this as memory runs short, so that many exports at once stay inside the budget.
+const SLICE_BYTES_MIN: usize = 1024 * 1024;
 
 /// Marks a position that has passed every event of its time and series.
 const ALL_TIES: u64 = u64::MAX;
@@ -174,6 +176,7 @@ impl Pager {
                 let mut blocks = blocks.to_vec();
                 blocks.retain(|block| block.entry().time.overlaps(nearest.filter.time));
                 let fetched = fetch(&self.runs, blocks).await?;
+                nearest.slice_bytes = (self.runs.budget.free() / 16).clamp(SLICE_BYTES_MIN, SLICE_BYTES_MAX);
                 nearest =
                     compute(work_bytes(&fetched, &nearest.filter), move || nearest.add(&fetched)).await?;
                 self.memory.set(nearest.bytes);
@@ -206,6 +209,7 @@ struct Nearest {
     start: Option<Position>,
     bound: Option<Position>,
     wanted: usize,
+    slice_bytes: usize,
     pieces: Vec<((usize, u32, u32), Batch)>,
     rows: usize,
     bytes: usize,
@@ -216,13 +220,14 @@ struct Nearest {
 
 impl Nearest {
     fn new(filter: Filter, order: Order, start: Option<Position>, wanted: usize) -> Self {
-        let (rows_max, bytes_max) = (2 * wanted, SLICE_BYTES_MAX * 3 / 2);
+        let (rows_max, bytes_max) = (2 * wanted, 0);
         Self {
             filter,
             order,
             start,
             bound: None,
             wanted,
+            slice_bytes: SLICE_BYTES_MAX,
             pieces: Vec::new(),
             rows: 0,
             bytes: 0,
@@ -236,7 +241,7 @@ impl Nearest {
             if fetched.block.entry().time.overlaps(self.filter.time) {
                 self.keep(fetched.block.order, fetched.decode(&self.filter, &Fields::All)?);
             }
-            if self.rows > self.rows_max || self.bytes > self.bytes_max {
+            if self.rows > self.rows_max || self.bytes > self.bytes_max.max(self.slice_bytes * 3 / 2) {
                 self.draw_in();
             }
         }
@@ -263,7 +268,7 @@ impl Nearest {
     }
 
     fn draw_in(&mut self) {
-        let kept = self.wanted.min(SLICE_BYTES_MAX / self.bytes.div_ceil(self.rows)).clamp(1, self.rows);
+        let kept = self.wanted.min(self.slice_bytes / self.bytes.div_ceil(self.rows)).clamp(1, self.rows);
         let keys =
             self.pieces.iter().flat_map(|(_, batch)| (0..batch.len()).map(move |row| key_of(batch, row)));
         let mut keys: Vec<Key> = keys.collect();
@@ -274,7 +279,7 @@ impl Nearest {
         (self.rows, self.bytes) = (0, 0);
         std::mem::take(&mut self.pieces).into_iter().for_each(|(place, batch)| self.keep(place, batch));
         self.rows_max = self.rows_max.max(self.rows * 3 / 2);
-        self.bytes_max = self.bytes_max.max(self.bytes * 3 / 2);
+        self.bytes_max = self.bytes * 3 / 2;
     }
 
     /// Also gives where the next slice starts, if events were left out.

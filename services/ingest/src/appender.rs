@@ -12,7 +12,7 @@ use penstock_api::Node;
 use penstock_backend::{BackendError, Call, PartitionId, Result, Topic};
 use penstock_codec::{Stream, encode_records};
 use penstock_event::{Batch, Builder, DeviceKey, Selection};
-use penstock_flow::{Charge, compute};
+use penstock_flow::{Charge, compute_for};
 use tokio::sync::oneshot;
 
 use crate::metrics::METRICS;
@@ -62,7 +62,9 @@ impl Appender {
         batch.stamp_arrival(self.node.clock.now());
         let pieces = match self.node.log.partitions_share_appends() {
             true => vec![(None, batch)],
-            false => compute(batch.memory_bytes(), move || by_partition(batch, topic)).await,
+            false => {
+                compute_for(topic.namespace, batch.memory_bytes(), move || by_partition(batch, topic)).await
+            }
         };
         let replies = pieces.into_iter().map(|(partition, batch)| {
             let (reply, replied) = oneshot::channel();
@@ -113,7 +115,10 @@ impl Appender {
             group.iter_mut().map(|waiting| std::mem::take(&mut waiting.batch)).collect();
         let (now, batch_bytes) = (self.node.clock.now(), self.batch_bytes);
         let bytes = batches.iter().map(Batch::memory_bytes).sum();
-        let records = compute(bytes, move || records_of(lane, joined(batches), batch_bytes, now)).await;
+        let records = compute_for(lane.topic.namespace, bytes, move || {
+            records_of(lane, joined(batches), batch_bytes, now)
+        })
+        .await;
         let (count, bytes) = (records.len(), records.iter().map(|(_, record)| record.len()).sum::<usize>());
         let outcome = self.node.log.append(records).await;
         if outcome.is_ok() {

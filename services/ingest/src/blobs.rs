@@ -58,14 +58,15 @@ impl Ingest {
         }
         let (node, (parts, body), mut key) = (&self.node, request.into_parts(), SeriesKey::default());
         let series = key.build(device, BLOB_KIND, &mut [(BLOB_NAME_TAG, name)]).map_err(ApiError::invalid)?;
-        let mut incoming = Incoming::new(body, self.settings.blob_bytes_max)?;
-        self.admit(caller, Some(device)).await.and(self.pay_for(caller, 1).await)?;
+        let mut incoming = Incoming::new(body, self.settings.blob_bytes_max, self.settings.stall_max)?;
+        self.admit(caller, Some(device)).await?;
+        self.pay_for(caller, 1).await?;
 
         // A new id for each upload, so that one in progress never disturbs the last of that name.
         let id = format!("{:016x}{:016x}", node.random.next_u64(), node.random.next_u64());
         let mut upload =
             node.blobs.upload(caller.namespace.id, &blob_key(device, &id).expect("the id is ours"));
-        let (mut hash, mut memory) = (Sha256::new(), node.budget.charge(0));
+        let (mut hash, mut memory) = (Sha256::new(), node.budget.charge_to(caller.namespace.id));
         while let Some(chunk) = incoming.next_chunk().await? {
             let more = chunk.len().min(UPLOAD_BYTES_MAX - memory.bytes());
             if more > 0 && !memory.grow(more, WAIT_MAX).await {

@@ -8,19 +8,17 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use http_body_util::BodyExt;
 use penstock_api::{ApiError, Result};
-use penstock_flow::{Charge, WAIT_MAX, compute};
+use penstock_backend::NamespaceId;
+use penstock_flow::{Charge, WAIT_MAX, compute_for};
 use penstock_formats::{Encoding, InflateError, inflate};
 use tokio::time::{Instant, timeout_at};
 
 use crate::Ingest;
 
-/// A body may pause for this long, and beyond it must average the rate below: that of a poor 2G link.
-const STALL_MAX: Duration = Duration::from_secs(30);
+/// What a body must average once its pauses are used up: the rate of a poor 2G link.
 const BYTES_PER_SECOND_MIN: f64 = 1024.0;
 /// The text, its batch, and the batch cut into partitions and records.
 const MEMORY_PER_BYTE: usize = 3;
-/// A body up to this size never waits for memory, so small senders get through while large ones fill the budget.
-const SMALL_BYTES: usize = 16 * 1024;
 /// Telemetry inflates about tenfold. One that inflates further is tried again once there is room for the limit.
 const INFLATION_USUAL: usize = 16;
 
@@ -29,6 +27,7 @@ pub(crate) struct Incoming {
     began: Instant,
     pub received: u64,
     limit: u64,
+    stall_max: Duration,
 }
 
 fn too_large(limit: u64) -> ApiError {
@@ -36,17 +35,17 @@ fn too_large(limit: u64) -> ApiError {
 }
 
 impl Incoming {
-    pub fn new(body: Body, limit: u64) -> Result<Self> {
+    pub fn new(body: Body, limit: u64, stall_max: Duration) -> Result<Self> {
         if body.size_hint().lower() > limit {
             return Err(too_large(limit));
         }
-        Ok(Self { body, began: Instant::now(), received: 0, limit })
+        Ok(Self { body, began: Instant::now(), received: 0, limit, stall_max })
     }
 
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         while !self.body.is_end_stream() {
             let earned = Duration::from_secs_f64(self.received as f64 / BYTES_PER_SECOND_MIN);
-            let deadline = Instant::now().min(self.began + earned) + STALL_MAX;
+            let deadline = Instant::now().min(self.began + earned) + self.stall_max;
             let too_slow =
                 |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body stalled; send it again");
             let Some(frame) = timeout_at(deadline, self.body.frame()).await.map_err(too_slow)? else { break };
@@ -68,9 +67,7 @@ pub(crate) fn no_memory() -> ApiError {
 /// Raises `memory` to what a body of `bytes` needs.
 async fn make_room(memory: &mut Charge, bytes: usize) -> Result<()> {
     let more = (bytes * MEMORY_PER_BYTE).saturating_sub(memory.bytes());
-    if bytes <= SMALL_BYTES {
-        memory.set(memory.bytes() + more);
-    } else if more > 0 && !memory.grow(more, WAIT_MAX).await {
+    if more > 0 && !memory.grow(more, WAIT_MAX).await {
         return Err(no_memory());
     }
     Ok(())
@@ -88,13 +85,14 @@ impl Ingest {
     /// The inflated body. Memory is taken as bytes arrive, so a length that is only claimed costs nothing.
     pub(crate) async fn receive(
         &self,
+        namespace: NamespaceId,
         headers: &HeaderMap,
         body: Body,
         memory: &mut Charge,
     ) -> Result<Bytes> {
         let (encoding, limit) = (encoding_of(headers)?, self.settings.body_bytes_max);
         let claimed = body.size_hint().lower() as usize;
-        let mut incoming = Incoming::new(body, limit as u64)?;
+        let mut incoming = Incoming::new(body, limit as u64, self.settings.stall_max)?;
         let mut whole = Vec::new();
         let raw = loop {
             let Some(chunk) = incoming.next_chunk().await? else { break whole.into() };
@@ -114,7 +112,7 @@ impl Ingest {
         for allowed in [(raw.len() * INFLATION_USUAL).min(limit), limit] {
             make_room(memory, allowed / MEMORY_PER_BYTE).await?;
             let raw = raw.clone();
-            match compute(allowed / 4, move || inflate(&raw, encoding, allowed)).await {
+            match compute_for(namespace, allowed / 4, move || inflate(&raw, encoding, allowed)).await {
                 Ok(inflated) => {
                     memory.set(memory.bytes().min(inflated.len() * MEMORY_PER_BYTE));
                     return make_room(memory, inflated.len()).await.map(|()| inflated.into());

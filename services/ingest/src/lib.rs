@@ -11,6 +11,7 @@ mod routes;
 mod write;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use penstock_api::Node;
@@ -27,12 +28,19 @@ pub struct Settings {
     pub blob_bytes_max: u64,
     /// The events that go into one log record, by their size in memory.
     pub batch_bytes: usize,
+    /// The longest that a body may pause.
+    pub stall_max: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         // Telemetry encodes to under half its size in memory, so few batches have to be halved to fit a record.
-        Self { body_bytes_max: 32 << 20, blob_bytes_max: 1 << 30, batch_bytes: 2 * RECORD_BYTES_MAX }
+        Self {
+            body_bytes_max: 32 << 20,
+            blob_bytes_max: 1 << 30,
+            batch_bytes: 2 * RECORD_BYTES_MAX,
+            stall_max: Duration::from_secs(30),
+        }
     }
 }
 

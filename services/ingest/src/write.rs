@@ -9,7 +9,7 @@ use penstock_api::{ApiError, Caller, Result};
 use penstock_catalog::Scope;
 use penstock_codec::Stream;
 use penstock_event::{Batch, Spill, TimeRange};
-use penstock_flow::compute;
+use penstock_flow::compute_for;
 use penstock_formats::{Context, Decoded, Format, Reject, WriteParams, decode};
 use tokio::time::Instant;
 
@@ -71,12 +71,12 @@ impl Ingest {
         let is_dry_run = params.dry_run;
         self.admit(&caller, device.as_deref().or(params.device.as_deref())).await?;
 
-        let mut memory = self.node.budget.charge(0);
-        let text = self.receive(&headers, body, &mut memory).await?;
+        let mut memory = self.node.budget.charge_to(caller.namespace.id);
+        let text = self.receive(caller.namespace.id, &headers, body, &mut memory).await?;
         let (now, namespace) = (self.node.clock.now(), &caller.namespace);
         let allowed = TimeRange { first: namespace.oldest_kept(now), last: namespace.newest_accepted(now) };
         let content_type = headers.get(header::CONTENT_TYPE).cloned();
-        let decoded = compute(text.len(), move || {
+        let decoded = compute_for(namespace.id, text.len(), move || {
             let content_type = content_type.as_ref().and_then(|value| value.to_str().ok());
             decode(&text, content_type, &params, &Context { now, allowed, device: device.as_deref() })
         });

@@ -17,6 +17,7 @@ use clap::{Parser, Subcommand};
 
 pub use crate::listener::Listener;
 pub use crate::process::{Backends, Process, Role, Settings};
+pub use crate::serve::Serve;
 
 /// An IoT telemetry pipeline that never loses an acknowledged event.
 #[derive(Parser)]

@@ -24,17 +24,13 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_util::sync::CancellationToken;
 
-/// For a request's headers, which makes it the life of an idle connection too.
-const HEADER_DEADLINE: Duration = Duration::from_secs(30);
-const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(15);
-/// A reader that takes nothing for this long is cut off.
-#[cfg(target_os = "linux")]
-const UNREAD_DEADLINE: Duration = Duration::from_secs(30);
 /// Requests in progress get this long at shutdown: more than a write can take, less than an export may.
 const DRAIN: Duration = Duration::from_secs(10);
 const LINGER: Duration = Duration::from_secs(2);
-/// Outside the memory budget, so it bounds what a connection can hold. It is also the limit on headers.
+/// Outside the memory budget, so it bounds what a connection can hold.
 const BUFFER_BYTES_MAX: usize = 256 * 1024;
+/// Much less, since sending headers takes no token.
+const HEADER_BYTES_MAX: usize = 32 * 1024;
 /// A fleet that reconnects after an outage comes all at once. The kernel caps this at `somaxconn`.
 const BACKLOG: u32 = 16_384;
 
@@ -45,6 +41,7 @@ pub struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
     connections_max: usize,
+    patience: Duration,
 }
 
 impl Listener {
@@ -57,7 +54,17 @@ impl Listener {
         };
         let socket =
             bind().with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
-        Ok(Self { socket, tls: None, connections_max })
+        Ok(Self {
+            socket,
+            tls: None,
+            connections_max,
+            patience: penstock_ingest::Settings::default().stall_max,
+        })
+    }
+
+    /// For a handshake, for a request's headers (and so for an idle connection), and for a reader to take more.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     pub fn with_tls(self, cert: &Path, key: &Path) -> Result<Self> {
@@ -86,8 +93,13 @@ impl Listener {
             while connections.try_join_next().is_some() {}
             match accepted {
                 Ok((stream, _)) => {
-                    let connection =
-                        serve_connection(stream, self.tls.clone(), router.clone(), draining.child_token());
+                    let connection = serve_connection(
+                        stream,
+                        self.tls.clone(),
+                        router.clone(),
+                        self.patience,
+                        draining.child_token(),
+                    );
                     connections.spawn(async move {
                         CONNECTIONS.inc();
                         let _ = connection.await;
@@ -110,16 +122,17 @@ async fn serve_connection(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
     router: Router,
+    patience: Duration,
     draining: CancellationToken,
 ) -> Result<()> {
     stream.set_nodelay(true)?;
     #[cfg(target_os = "linux")]
-    socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(UNREAD_DEADLINE))?;
+    socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(patience))?;
     match tls {
-        None => serve_http(stream, router, draining).await,
+        None => serve_http(stream, router, patience, draining).await,
         Some(tls) => {
             Box::pin(async {
-                serve_http(timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await??, router, draining).await
+                serve_http(timeout(patience, tls.accept(stream)).await??, router, patience, draining).await
             })
             .await
         }
@@ -129,14 +142,16 @@ async fn serve_connection(
 async fn serve_http(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     router: Router,
+    patience: Duration,
     draining: CancellationToken,
 ) -> Result<()> {
     {
         let mut http = http1::Builder::new();
         // Some devices close their side as soon as they have sent, and their events must still be stored.
         http.timer(TokioTimer::new())
-            .header_read_timeout(HEADER_DEADLINE)
+            .header_read_timeout(patience)
             .half_close(true)
+            .max_header_size(HEADER_BYTES_MAX)
             .max_buf_size(BUFFER_BYTES_MAX);
         let mut connection = std::pin::pin!(
             http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router))

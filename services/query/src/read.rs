@@ -12,7 +12,7 @@ use penstock_api::{ApiError, Caller, Params, Result, Visit};
 use penstock_backend::{Edge, NamespaceId, Offset, PartitionId};
 use penstock_catalog::{Namespace, Scope};
 use penstock_event::{DeviceKey, Filter, TimeRange};
-use penstock_flow::WAIT_MAX;
+use penstock_flow::{Charge, WAIT_MAX};
 use penstock_formats::time::parse_bound;
 use penstock_runs::{RunError, Shelf, Source, View};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -26,6 +26,8 @@ const CATCH_UP: Duration = Duration::from_secs(3);
 const PARTITIONS_AT_ONCE: usize = 16;
 /// For a namespace that sets no cap. More at once would only share the same cores, and hold more memory.
 const READS_DEFAULT: u32 = 32;
+/// For a reply's buffers. A read waits for this much before it starts, and its scans charge what they take.
+const READ_BYTES: usize = 2 << 20;
 /// A merge can replace a run at most this often under one read.
 const RELOADS_MAX: usize = 3;
 
@@ -41,6 +43,7 @@ pub(crate) struct Read {
     /// In seconds, if some partition's sources miss acknowledged writes.
     behind: Mutex<Option<u64>>,
     _place: OwnedSemaphorePermit,
+    _memory: Charge,
 }
 
 impl ReadCounts {
@@ -100,7 +103,18 @@ impl Read {
         let kept =
             TimeRange { first: caller.namespace.oldest_kept(query.node.clock.now()), ..TimeRange::ALL };
         let place = query.reads.enter(&caller.namespace).await?;
-        Ok(Self { query, caller, filter: filter.within(kept), behind: Mutex::default(), _place: place })
+        let mut memory = query.node.budget.charge_to(caller.namespace.id);
+        if !memory.grow(READ_BYTES, WAIT_MAX).await {
+            return Err(ApiError::overloaded("the server has no memory to spare for this read"));
+        }
+        Ok(Self {
+            query,
+            caller,
+            filter: filter.within(kept),
+            behind: Mutex::default(),
+            _place: place,
+            _memory: memory,
+        })
     }
 
     /// One list for each partition that may match.

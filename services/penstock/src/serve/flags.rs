@@ -34,6 +34,9 @@ pub(crate) struct LimitFlags {
     /// Open connections; more wait to be accepted
     #[arg(long, value_name = "N", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
     pub connections: u32,
+    /// How long a client may take over its headers, pause in a body, leave a reply unread or stay idle
+    #[arg(long, value_name = "TIME", default_value = spelled(ingest().stall_max), value_parser = parse_duration)]
+    pub client_timeout: Duration,
     /// A request's body, after inflating
     #[arg(long, value_name = "SIZE", default_value_t = ByteSize(ingest().body_bytes_max as u64), value_parser = size_from::<1024>)]
     body_bytes: ByteSize,
@@ -81,6 +84,7 @@ impl LimitFlags {
             blob_bytes_max: self.blob_bytes.as_u64(),
             // Inside the counts that the codec accepts.
             batch_bytes: self.batch_bytes.as_u64().min(4 << 20) as usize,
+            stall_max: self.client_timeout,
         }
     }
 

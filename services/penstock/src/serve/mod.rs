@@ -27,7 +27,7 @@ const FILES_RESERVED: u64 = 512;
 #[command(after_help = "Examples:
   penstock serve --data /var/lib/penstock --listen 0.0.0.0:8080
   penstock serve --roles worker --environment prod --kafka k1,k2,k3 --cassandra c1,c2,c3 --blobs s3://telemetry")]
-pub(crate) struct Serve {
+pub struct Serve {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080", value_parser = parse_address)]
     listen: SocketAddr,
     /// A TOML file whose keys are these flags; a flag or a variable overrides it
@@ -70,6 +70,11 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
 
 impl Serve {
     pub async fn run(self) -> Result<()> {
+        self.run_with(|backends| backends).await
+    }
+
+    /// For test programs, which wrap the backends.
+    pub async fn run_with(self, wrap: impl FnOnce(Backends) -> Backends) -> Result<()> {
         self.logs.install()?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -102,7 +107,7 @@ impl Serve {
             ingest: self.limits.ingest(),
             worker,
         };
-        let process = Process::start(backends, settings).await?;
+        let process = Process::start(wrap(backends), settings).await?;
 
         let node = process.node.clone();
         tracing::info!(url = listener.url()?, instance = node.instance, roles = ?self.roles, "listening");
@@ -140,7 +145,8 @@ impl Serve {
         let _ = setrlimit(Resource::Nofile, files);
         let room =
             getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(FILES_RESERVED).max(64);
-        let listener = Listener::bind(self.listen, room.min(self.limits.connections.into()) as usize)?;
+        let listener = Listener::bind(self.listen, room.min(self.limits.connections.into()) as usize)?
+            .with_patience(self.limits.client_timeout);
         match (&self.tls_cert, &self.tls_key) {
             (None, None) => Ok(listener),
             (cert, key) => {

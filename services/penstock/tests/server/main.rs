@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod crashes;
+mod overload;
 
 use penstock_loadtest::{Launch, Server};
 
