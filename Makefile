@@ -32,6 +32,22 @@ loadtest: build-embedded
 bench: build-embedded
 	peers=$$(loadtest/fetch-peers.sh) && $(LOADTEST) bench --binary $(PENSTOCK) --peers-dir "$$peers" $(ARGS)
 
+.PHONY: overload fuzz
+overload:
+	$(CARGO) build $(PROGRAMS) --no-default-features --bins --example slow_store
+	$(LOADTEST) overload slow-store --binary $(TARGET)/release/examples/slow_store
+	$(LOADTEST) overload neighbour --binary $(PENSTOCK)
+	$(LOADTEST) overload connections --binary $(PENSTOCK)
+	$(LOADTEST) overload idle --binary $(PENSTOCK)
+
+# Needs cargo-fuzz and a C++ compiler. With no sanitizer, the stable compiler will do.
+FUZZ_SECONDS ?= 600
+FUZZ := cd loadtest && RUSTC_BOOTSTRAP=1 $(CARGO) fuzz run --sanitizer none
+fuzz:
+	$(FUZZ) formats -- -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -dict=fuzz/formats.dict
+	$(FUZZ) codec -- -max_total_time=$(FUZZ_SECONDS) -max_len=2048
+	$(FUZZ) condition -- -max_total_time=$(FUZZ_SECONDS) -max_len=2048 -dict=fuzz/condition.dict
+
 cluster-up:
 	$(CLUSTER) up
 

@@ -25,6 +25,7 @@ mod body;
 mod client;
 mod crash;
 mod load;
+pub mod overload;
 mod process;
 pub mod progress;
 mod report;

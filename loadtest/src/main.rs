@@ -34,6 +34,14 @@ enum Command {
         #[command(flatten)]
         crashes: Crashes,
     },
+    /// Press a server in one way, and check that it holds up
+    Overload {
+        /// The penstock program to start
+        #[arg(long, value_name = "FILE", global = true)]
+        binary: Option<PathBuf>,
+        #[command(subcommand)]
+        scenario: penstock_loadtest::overload::Scenario,
+    },
     /// Race Penstock against peers; without --binary, the peers race alone
     #[group(skip)]
     Bench {
@@ -132,6 +140,9 @@ async fn execute(command: Command) -> Result<()> {
             let report = crash(&server.launch().context("give --binary")?, crashes).await?;
             println!("{report}");
             report.ensure_passed()
+        }
+        Command::Overload { binary, scenario } => {
+            scenario.run(Launch::new(binary.context("give --binary")?)).await
         }
         Command::Bench { server, bench, json } => {
             let results = bench.run(server.launch(), |name, round| eprintln!("{name}: {round}")).await?;
