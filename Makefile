@@ -7,7 +7,7 @@ LOADTEST := $(TARGET)/release/penstock-loadtest
 CLUSTER := deploy/local-cluster.sh
 PROGRAMS := --locked --release -p penstock -p penstock-loadtest
 
-.PHONY: run test test-tools build build-embedded loadtest bench bench-cluster cluster-up cluster-down run-cluster test-cluster
+.PHONY: run test test-tools build build-embedded loadtest bench bench-cluster cluster-up cluster-down run-cluster test-cluster chaos
 
 run: build-embedded
 	$(PENSTOCK) serve $(ARGS)
@@ -53,3 +53,22 @@ cluster-up:
 
 cluster-down:
 	$(CLUSTER) down
+
+run-cluster: build cluster-up
+	$(CLUSTER) with deploy/run-cluster.sh $(PENSTOCK) $(ARGS)
+
+# With -p, cargo would choose other features and build the dependencies again.
+CLUSTER_TESTS := $(CARGO) test --locked --workspace --lib --test servers --test cluster
+
+test-cluster:
+	$(CLUSTER_TESTS) --no-run
+	$(CLUSTER) with $(CLUSTER_TESTS) -- --test-threads 4 $(ARGS)
+
+bench-cluster: build
+	peers=$$(loadtest/fetch-peers.sh victoria-metrics) && \
+	$(CLUSTER) with deploy/bench-cluster.sh $(PENSTOCK) $(LOADTEST) --peers-dir "$$peers" $(ARGS)
+
+# ARGS may name scenarios. Without it, the last line brings up three brokers for the one that needs them.
+chaos: build
+	$(CLUSTER) with $(LOADTEST) chaos --binary $(PENSTOCK) $(ARGS)
+	$(if $(ARGS),,PENSTOCK_BROKERS=3 $(CLUSTER) with $(LOADTEST) chaos --binary $(PENSTOCK) broker-loss)

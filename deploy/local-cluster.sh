@@ -7,10 +7,11 @@ usage() {
 usage: local-cluster.sh COMMAND
   up            fetch what is missing, start what is not running, and wait until all serve
   down          end the servers and remove their data
+  with COMMAND  run a command with the servers up and `env` applied, then end those that this started
   status        say what is up; exits 0 only if everything is
   env           print the export lines that point Penstock at these servers
   kill SERVER   end one server with SIGKILL, keeping its data
-  start SERVER  start one server again, and wait until it serves
+  start SERVER  start that server, or several, again and wait until they serve
 Servers: kafka, cassandra, seaweedfs. PENSTOCK_BROKERS=3 on the first `up` adds kafka2 and kafka3.
 Downloads, data and logs are kept in PENSTOCK_CACHE (default: ~/.cache/penstock).
 END
@@ -49,12 +50,12 @@ check_server_name() {
   [[ $1 != *" "* && " ${servers[*]} " == *" $1 "* ]] || die "no server is named '$1'; the names are ${servers[*]}"
 }
 
-# The first is the one that clients use.
+# The first is the one that clients use. A broker's third is for a proxy, which listens on the port after it.
 ports() {
   case $1 in
-    kafka) echo 9092 9093 ;;
-    kafka2) echo 9192 9193 ;;
-    kafka3) echo 9292 9293 ;;
+    kafka) echo 9092 9093 9094 ;;
+    kafka2) echo 9192 9193 9194 ;;
+    kafka3) echo 9292 9293 9294 ;;
     cassandra) echo 9042 7000 ;;
     seaweedfs) echo 8333 8888 9333 9340 18333 18888 19333 19340 ;;
   esac
@@ -141,13 +142,14 @@ spawn() (
 )
 
 launch_kafka() {
-  local dir=$state/$1 id=${1#kafka} port controller_port voters=1@127.0.0.1:9093
-  read -r port controller_port <<<"$(ports "$1")"
+  local dir=$state/$1 id=${1#kafka} port controller_port proxied_port voters=1@127.0.0.1:9093
+  read -r port controller_port proxied_port <<<"$(ports "$1")"
   ((broker_count == 1)) || voters+=,2@127.0.0.1:9193,3@127.0.0.1:9293
   cat "$config/kafka/server.properties" - >"$dir/server.properties" <<END
 
 node.id=${id:-1}
-listeners=PLAINTEXT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller_port
+listeners=PLAINTEXT://127.0.0.1:$port,CONTROLLER://127.0.0.1:$controller_port,PROXIED://127.0.0.1:$proxied_port
+advertised.listeners=PLAINTEXT://127.0.0.1:$port,PROXIED://127.0.0.1:$((proxied_port + 1))
 controller.quorum.voters=$voters
 log.dirs=$dir/data
 offsets.topic.replication.factor=$broker_count
@@ -250,18 +252,47 @@ print_env() {
     "AWS_ENDPOINT_URL=$s3_url" AWS_ALLOW_HTTP=true AWS_REGION=us-east-1 AWS_ACCESS_KEY_ID=dev AWS_SECRET_ACCESS_KEY=dev-secret
 }
 
-if [[ ${1:-} != status && ${1:-} != env ]] && have flock; then
+lock() {
+  have flock || return 0
   exec 9>"$cache/local-cluster.lock"
   flock -w 900 9 || die "another local-cluster.sh has been at work for 15 minutes"
-fi
+}
+
+up() {
+  [[ ${PENSTOCK_BROKERS:-$broker_count} == "$broker_count" ]] ||
+    die "this cluster was made with $broker_count broker(s); run 'down' before asking for $PENSTOCK_BROKERS"
+  start "${servers[@]}"
+}
+
+# Data that was there before stays, also that of a server that was not running.
+end_started() {
+  local server
+  lock
+  for server in $started; do end "$server"; done
+  $had_data || rm -rf "$state"
+}
+
+run_with_servers() {
+  local server
+  started='' had_data=false
+  [[ ! -d $state ]] || had_data=true
+  for server in "${servers[@]}"; do running "$server" || started+=" $server"; done
+  trap end_started EXIT
+  trap 'exit 130' INT TERM
+  up
+  # The command may kill and start servers through this script.
+  exec 9>&-
+  eval "$(print_env)"
+  "$@"
+}
+
+[[ ${1:-} == status || ${1:-} == env ]] || lock
 choose_servers
 
 case "$#:${1:-}" in
-  1:up)
-    [[ ${PENSTOCK_BROKERS:-$broker_count} == "$broker_count" ]] ||
-      die "this cluster was made with $broker_count broker(s); run 'down' before asking for $PENSTOCK_BROKERS"
-    start "${servers[@]}"
-    ;;
+  1:up) up ;;
+  1:with | 1:start) usage ;;
+  *:with) run_with_servers "${@:2}" ;;
   1:down)
     for server in "${servers[@]}"; do end "$server"; done
     rm -rf "$state"
@@ -273,9 +304,9 @@ case "$#:${1:-}" in
     running "$2" || die "$2 is not running"
     end "$2"
     ;;
-  2:start)
-    check_server_name "$2"
-    start "$2"
+  *:start)
+    for server in "${@:2}"; do check_server_name "$server"; done
+    start "${@:2}"
     ;;
   *) usage ;;
 esac

@@ -22,6 +22,7 @@
 
 pub mod bench;
 mod body;
+pub mod chaos;
 mod client;
 mod crash;
 mod load;

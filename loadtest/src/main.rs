@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Parser, Subcommand};
 use penstock_loadtest::bench::Bench;
+use penstock_loadtest::chaos::{Chaos, Scenario};
 use penstock_loadtest::{
     Client, Crashes, Launch, Load, Pace, Trucks, Workload, crash, fresh_namespace, progress, verify,
 };
@@ -41,6 +42,16 @@ enum Command {
         binary: Option<PathBuf>,
         #[command(subcommand)]
         scenario: penstock_loadtest::overload::Scenario,
+    },
+    /// Run fault scenarios on real processes; all but `crashes` need `deploy/local-cluster.sh up`
+    #[group(skip)]
+    Chaos {
+        #[command(flatten)]
+        server: ServerArgs,
+        #[command(flatten)]
+        chaos: Chaos,
+        /// [default: all but broker-loss]
+        scenarios: Vec<Scenario>,
     },
     /// Race Penstock against peers; without --binary, the peers race alone
     #[group(skip)]
@@ -143,6 +154,9 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Overload { binary, scenario } => {
             scenario.run(Launch::new(binary.context("give --binary")?)).await
+        }
+        Command::Chaos { server, chaos, scenarios } => {
+            chaos.run_and_print(&server.launch().context("give --binary")?, &scenarios).await
         }
         Command::Bench { server, bench, json } => {
             let results = bench.run(server.launch(), |name, round| eprintln!("{name}: {round}")).await?;

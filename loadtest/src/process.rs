@@ -1,5 +1,6 @@
 //! A child process that can be signalled and measured, and does not outlive its handle.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
@@ -94,6 +95,19 @@ impl Process {
 
     pub fn peak_rss_bytes(&self) -> Result<u64> {
         read_proc_bytes(&format!("/proc/{}/status", self.id()), "VmHWM:")
+    }
+
+    /// The far ports of its TCP connections over IPv4.
+    pub fn peer_ports(&self) -> Result<BTreeSet<u16>> {
+        let files = fs::read_dir(format!("/proc/{}/fd", self.id()))?;
+        let targets: BTreeSet<_> = files.filter_map(|file| fs::read_link(file.ok()?.path()).ok()).collect();
+        let own_port = |line: &str| {
+            let fields: Vec<_> = line.split_whitespace().collect();
+            let (peer, inode) = (fields.get(2)?, fields.get(9)?);
+            let port = u16::from_str_radix(peer.split_once(':')?.1, 16).ok()?;
+            targets.contains(Path::new(&format!("socket:[{inode}]"))).then_some(port)
+        };
+        Ok(fs::read_to_string("/proc/net/tcp")?.lines().filter_map(own_port).collect())
     }
 
     /// User and system time of all its threads.

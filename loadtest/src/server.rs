@@ -25,7 +25,25 @@ pub struct Cluster {
     pub kafka: String,
     pub cassandra: String,
     pub blobs: String,
+    pub s3_endpoint: String,
+    pub s3_access_key_id: String,
+    pub s3_secret_access_key: String,
     pub environment: String,
+}
+
+impl Cluster {
+    /// What `penstock serve` and `penstock environment` take to reach the servers.
+    pub fn server_flags(&self) -> Vec<String> {
+        vec![
+            format!("--kafka={}", self.kafka),
+            format!("--cassandra={}", self.cassandra),
+            format!("--blobs={}", self.blobs),
+            format!("--s3-endpoint={}", self.s3_endpoint),
+            format!("--s3-access-key-id={}", self.s3_access_key_id),
+            format!("--s3-secret-access-key={}", self.s3_secret_access_key),
+            "--s3-allow-http".into(),
+        ]
+    }
 }
 
 /// How to start a server. Each start takes a free loopback port and, unless given one, an empty data folder.
@@ -59,8 +77,21 @@ impl Launch {
 
     /// Joins `cluster` in `roles`, such as `ingest,query`.
     pub fn cluster(self, cluster: &Cluster, roles: &str) -> Self {
-        self.args(["--kafka", &cluster.kafka, "--cassandra", &cluster.cassandra, "--blobs", &cluster.blobs])
-            .args(["--environment", &cluster.environment, "--roles", roles])
+        self.args(cluster.server_flags()).args(["--environment", &cluster.environment, "--roles", roles])
+    }
+
+    /// The program with no arguments yet, and none of the caller's settings.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        // Every flag is also a variable: the caller's own could point this process at real data.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"PENSTOCK_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("NO_PROXY", "127.0.0.1").env("PENSTOCK_ADMIN_TOKEN", ADMIN_TOKEN);
+        command.envs(self.env.iter().cloned());
+        command
     }
 
     /// Returns once the server is ready.
@@ -77,19 +108,11 @@ impl Launch {
         let address = format!("127.0.0.1:{}", free_port()?);
         let admin = Client::new(&format!("http://{address}"))?.with_token(ADMIN_TOKEN);
 
-        let mut command = Command::new(&self.binary);
+        let mut command = self.command();
         command.args(["serve", "--listen", &address]).args(&self.args);
         if !self.is_clustered() {
             command.arg("--data").arg(&data);
         }
-        // Every flag is also a variable: the caller's own could point this server at real data.
-        for (name, _) in std::env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"PENSTOCK_") {
-                command.env_remove(name);
-            }
-        }
-        command.env("PENSTOCK_ADMIN_TOKEN", ADMIN_TOKEN).envs(self.env.iter().cloned());
-
         let process = Process::spawn(&mut command, &log_path(&scratch))?;
         Ok(Server { process, command, admin, data, scratch })
     }

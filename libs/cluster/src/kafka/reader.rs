@@ -3,16 +3,17 @@
 //! Cursors take records straight from their queues. Assigning blocks, so one thread does it, in the order asked.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use penstock_backend::{
-    BackendError, Cursor, LogRecord, Offset, PartitionId, RECORD_BYTES_MAX, Reader, Result,
+    BackendError, Cursor, LogRecord, Offset, PartitionId, RECORD_BYTES_MAX, Reader, Result, metrics,
 };
+use prometheus::IntCounter;
 use rdkafka::Message;
 use rdkafka::consumer::base_consumer::PartitionQueue;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -33,11 +34,20 @@ const PREFETCH_RECORDS: usize = 256;
 const FETCH_BYTES_MAX: usize = 4 * 1024 * 1024;
 /// A new cursor, or one that has made room, joins only the next fetch: this is the longest that it waits.
 const FETCH_WAIT_MS: u32 = 25;
+/// Cursors that may keep fetched records unread: 35 MB at the default prefetch, however many are behind.
+const HOLDERS_MAX: usize = 64;
+/// A cursor that is being read gets this long to take what was fetched for it.
+const HOLD_MIN: Duration = Duration::from_millis(200);
 /// If the brokers do not answer in this time, librdkafka goes on asking by itself.
 const LOOKUP_TIMEOUT: Duration = Duration::from_millis(250);
 
+static EVICTIONS: LazyLock<IntCounter> = LazyLock::new(|| {
+    let help = "Times that a cursor's unread records were dropped, to be fetched again";
+    metrics::counter("penstock_kafka_prefetch_evictions_total", help)
+});
+
 pub struct KafkaReader {
-    /// Holds at most an opening and a closing for each cursor made.
+    /// Holds at most an opening and a closing for each cursor.
     commands: mpsc::Sender<Command>,
 }
 
@@ -50,13 +60,29 @@ enum Command {
 struct Feed {
     partition: PartitionId,
     state: Mutex<FeedState>,
-    ready: Arc<Notify>,
+    signal: Arc<Signal>,
+}
+
+/// Apart from the state, since librdkafka raises it while it holds the queue's lock.
+#[derive(Default)]
+struct Signal {
+    ready: Notify,
+    /// When records came or one was last taken. `None` while the queue is known to be empty.
+    unread_since: Mutex<Option<Instant>>,
+}
+
+impl Signal {
+    fn note_unread(&self) {
+        *self.unread_since.lock() = Some(Instant::now());
+    }
 }
 
 struct FeedState {
     next: Offset,
     /// Absent until the partition is assigned at `next`, so no record of an earlier cursor can show.
     queue: Option<Result<PartitionQueue<Reporter>>>,
+    /// Closed to free what it had fetched. The cursor's next call opens it again.
+    is_evicted: bool,
 }
 
 impl KafkaReader {
@@ -79,6 +105,7 @@ impl KafkaReader {
             consumer: Arc::new(client::create(&config, Reporter::new("reader"))?),
             environment: environment.clone(),
             feeds: BTreeMap::new(),
+            swept_at: Instant::now(),
         };
         let (commands, received) = mpsc::channel();
         client::spawn("reader", move || assigner.run(&received))?;
@@ -88,8 +115,8 @@ impl KafkaReader {
 
 impl Reader for KafkaReader {
     fn cursor(&self, partition: PartitionId, from: Offset) -> Result<Box<dyn Cursor>> {
-        let state = Mutex::new(FeedState { next: from, queue: None });
-        let feed = Arc::new(Feed { partition, state, ready: Arc::default() });
+        let state = Mutex::new(FeedState { next: from, queue: None, is_evicted: false });
+        let feed = Arc::new(Feed { partition, state, signal: Arc::default() });
         self.commands.send(Command::Open(feed.clone())).map_err(failed(format_args!("read {partition}")))?;
         Ok(Box::new(KafkaCursor { feed, commands: self.commands.clone() }))
     }
@@ -108,7 +135,11 @@ impl Cursor for KafkaCursor {
             if let Some(record) = self.feed.take()? {
                 return Ok(record);
             }
-            self.feed.ready.notified().await;
+            if std::mem::take(&mut self.feed.state.lock().is_evicted) {
+                let doing = format!("read {}", self.feed.partition);
+                self.commands.send(Command::Open(self.feed.clone())).map_err(failed(doing))?;
+            }
+            self.feed.signal.ready.notified().await;
         }
     }
 }
@@ -124,6 +155,8 @@ impl Feed {
     fn take(&self) -> Result<Option<LogRecord>> {
         let mut state = self.state.lock();
         let Some(queue) = &state.queue else { return Ok(None) };
+        // Before the poll, so that a record that comes just after it is noted.
+        *self.signal.unread_since.lock() = None;
         let record = match queue.as_ref().map_err(BackendError::clone)?.poll(Duration::ZERO) {
             None => return Ok(None),
             Some(Err(error)) => return Err(failed(format_args!("read {}", self.partition))(error)),
@@ -133,6 +166,7 @@ impl Feed {
             },
         };
         state.next = record.offset.next();
+        self.signal.note_unread();
         Ok(Some(record))
     }
 }
@@ -141,6 +175,7 @@ struct Assigner {
     consumer: Arc<BaseConsumer<Reporter>>,
     environment: Environment,
     feeds: BTreeMap<PartitionId, Arc<Feed>>,
+    swept_at: Instant,
 }
 
 impl Assigner {
@@ -158,6 +193,25 @@ impl Assigner {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             self.serve_events();
+            if self.swept_at.elapsed() >= POLL_INTERVAL {
+                self.evict_holders();
+            }
+        }
+    }
+
+    /// librdkafka bounds each queue, but not their sum. Those left unread the longest give their records back.
+    fn evict_holders(&mut self) {
+        self.swept_at = Instant::now();
+        let holder = |feed: &Arc<Feed>| Some(((*feed.signal.unread_since.lock())?, feed.clone()));
+        let mut holders: Vec<_> = self.feeds.values().filter_map(holder).collect();
+        holders.sort_unstable_by_key(|(since, _)| *since);
+        holders.truncate(holders.len().saturating_sub(HOLDERS_MAX));
+        for (_, feed) in holders.iter().take_while(|(since, _)| since.elapsed() >= HOLD_MIN) {
+            self.close(feed.partition);
+            *feed.signal.unread_since.lock() = None;
+            feed.state.lock().is_evicted = true;
+            feed.signal.ready.notify_one();
+            EVICTIONS.inc();
         }
     }
 
@@ -166,7 +220,7 @@ impl Assigner {
         let from = feed.state.lock().next;
         let queue = self.assign(&feed, from);
         feed.state.lock().queue = Some(queue);
-        feed.ready.notify_one();
+        feed.signal.ready.notify_one();
         self.feeds.insert(feed.partition, feed);
     }
 
@@ -181,8 +235,11 @@ impl Assigner {
         // Split first, so that no record goes to the consumer's common queue.
         let queue = self.consumer.split_partition_queue(&topic, partition.number.into());
         let mut queue = queue.ok_or_else(|| failed(&doing)("the client has no queue for it"))?;
-        let ready = feed.ready.clone();
-        queue.set_nonempty_callback(move || ready.notify_one());
+        let signal = feed.signal.clone();
+        queue.set_nonempty_callback(move || {
+            signal.note_unread();
+            signal.ready.notify_one();
+        });
         let list = partition_list(&self.environment, [(partition, kafka_offset(from))])?;
         self.consumer.incremental_assign(&list).map_err(failed(&doing))?;
         Ok(queue)

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use bytes::Bytes;
 use penstock_backend::{Edge, Offset, Topic, conformance};
 use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
@@ -62,4 +64,37 @@ async fn a_partition_may_be_asked_about_twice_in_one_call() {
         assert_eq!(ends.unwrap(), [1, 0, 1].map(Offset));
     })
     .await;
+}
+
+#[tokio::test]
+async fn cursors_that_are_not_read_give_their_records_back_and_skip_none() {
+    in_new_environment(async |cluster, _| {
+        let topic = new_topic(&*cluster.log, 80).await;
+        for partition in topic.partitions() {
+            let records = (0..3).map(|number| (partition, Bytes::from(vec![number])));
+            cluster.log.append(records.collect()).await.unwrap();
+        }
+        let reader = cluster.log.reader().unwrap();
+        let mut cursors: Vec<_> =
+            topic.partitions().map(|partition| reader.cursor(partition, Offset(0)).unwrap()).collect();
+        for cursor in &mut cursors {
+            assert_eq!(cursor.next().await.unwrap().offset, Offset(0));
+        }
+        while evictions() < 80.0 - 64.0 {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        for cursor in &mut cursors {
+            for number in 1..3 {
+                let record = cursor.next().await.unwrap();
+                assert_eq!((record.offset, record.bytes[0]), (Offset(number.into()), number));
+            }
+        }
+    })
+    .await;
+}
+
+fn evictions() -> f64 {
+    let families = prometheus::gather();
+    let family = families.iter().find(|family| family.name() == "penstock_kafka_prefetch_evictions_total");
+    family.map_or(0.0, |family| family.get_metric()[0].get_counter().get_value())
 }
