@@ -20,6 +20,8 @@ use crate::{Environment, KafkaSettings};
 
 /// The least that brokers allow by default.
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
+/// Also the longest that a rebalance waits for a member.
+const POLL_INTERVAL_MAX: Duration = Duration::from_secs(12);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct KafkaLeases {
@@ -42,22 +44,17 @@ struct Wishes {
 
 impl Shared {
     /// Under the lock, so that nothing is won after leaving.
-    fn change_held(&self, change: impl FnOnce(&mut BTreeSet<PartitionId>)) {
+    fn hold(&self, mut partitions: BTreeSet<PartitionId>) {
         let wishes = self.wishes.lock();
-        self.held.send_if_modified(|held| {
-            let count_before = held.len();
-            if wishes.leaving {
-                held.clear()
-            } else {
-                change(held)
-            }
-            held.len() != count_before
-        });
+        if wishes.leaving {
+            partitions.clear();
+        }
+        self.held.send_if_modified(|held| std::mem::replace(held, partitions) != *held);
     }
 
     fn leave(&self) {
         self.wishes.lock().leaving = true;
-        self.change_held(BTreeSet::clear);
+        self.hold(BTreeSet::new());
     }
 }
 
@@ -69,11 +66,12 @@ impl KafkaLeases {
             environment.group(Group::Workers),
         )?;
         config
-            .set("partition.assignment.strategy", "cooperative-sticky")
+            // `cooperative-sticky` (librdkafka 2.16) evens out counts by moving whole topics, so a second worker may
+            // get all of an idle namespace and none of a busy one. This spreads every topic over the workers.
+            .set("partition.assignment.strategy", "roundrobin")
             .set("session.timeout.ms", SESSION_TIMEOUT.as_millis().to_string())
             .set("heartbeat.interval.ms", "500")
-            // Also the longest that a rebalance waits for a member.
-            .set("max.poll.interval.ms", "12000")
+            .set("max.poll.interval.ms", POLL_INTERVAL_MAX.as_millis().to_string())
             // Finds a topic that is made after it was first asked for.
             .set("topic.metadata.refresh.interval.ms", "2000")
             .set("coordinator.query.interval.ms", "10000")
@@ -139,7 +137,8 @@ struct Member {
 
 impl Member {
     fn consumer(config: &ClientConfig, shared: &Arc<Shared>) -> Result<BaseConsumer<Rebalancer>> {
-        client::create(config, Rebalancer { shared: shared.clone(), reporter: Reporter::new("leases") })
+        let (reporter, revoked_at) = (Reporter::new("leases"), Mutex::default());
+        client::create(config, Rebalancer { shared: shared.clone(), reporter, revoked_at })
     }
 
     fn run(mut self, in_group: watch::Sender<()>) {
@@ -159,10 +158,15 @@ impl Member {
         while self.committer.poll(Duration::from_micros(200)).is_some() {}
         if let Some((code, reason)) = self.consumer.client().fatal_error() {
             tracing::warn!(%code, reason, "rejoining the workers with a new Kafka client");
-            self.shared.change_held(BTreeSet::clear);
+            self.shared.hold(BTreeSet::new());
             std::thread::sleep(COMMIT_INTERVAL);
             self.consumer = Self::consumer(&self.config, &self.shared)?;
             self.subscribed.clear();
+        }
+        // A rebalance that lasts this long has gone on without this member.
+        if self.consumer.context().revoked_at.lock().take_if(|at| at.elapsed() > POLL_INTERVAL_MAX).is_some()
+        {
+            self.shared.hold(BTreeSet::new());
         }
         self.subscribe()?;
         if self.committed_at.elapsed() >= COMMIT_INTERVAL {
@@ -182,6 +186,7 @@ impl Member {
         let names: Vec<_> = wanted.iter().map(|namespace| self.environment.topic(*namespace)).collect();
         if names.is_empty() {
             self.consumer.unsubscribe();
+            self.shared.hold(BTreeSet::new());
         } else {
             let names: Vec<_> = names.iter().map(String::as_str).collect();
             self.consumer.subscribe(&names).map_err(failed("compete for partitions"))?;
@@ -205,6 +210,8 @@ impl Member {
 struct Rebalancer {
     shared: Arc<Shared>,
     reporter: Reporter,
+    /// Since when the next assignment has been awaited.
+    revoked_at: Mutex<Option<Instant>>,
 }
 
 impl ClientContext for Rebalancer {
@@ -217,12 +224,16 @@ impl ClientContext for Rebalancer {
     }
 }
 
-/// The lists name only what changes. Partitions lost with the session, as after a freeze, come as revoked.
+/// Every rebalance revokes all partitions and then assigns them afresh. Work goes on in between, so that those that
+/// come back are not disturbed: the head's epoch keeps that safe. Those lost with the session go at once.
 impl ConsumerContext for Rebalancer {
-    fn pre_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
-        if let Rebalance::Revoke(list) = rebalance {
-            let revoked = partition_ids(list);
-            self.shared.change_held(|held| held.retain(|partition| !revoked.contains(partition)));
+    fn pre_rebalance(&self, consumer: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        match rebalance {
+            Rebalance::Assign(_) => {}
+            Rebalance::Revoke(_) if !consumer.assignment_lost() => {
+                self.revoked_at.lock().get_or_insert_with(Instant::now);
+            }
+            _ => self.shared.hold(BTreeSet::new()),
         }
     }
 
@@ -231,7 +242,8 @@ impl ConsumerContext for Rebalancer {
             if let Err(error) = consumer.pause(list) {
                 self.reporter.complain(error);
             }
-            self.shared.change_held(|held| held.extend(partition_ids(list)));
+            *self.revoked_at.lock() = None;
+            self.shared.hold(partition_ids(list));
         }
     }
 }

@@ -16,17 +16,22 @@ async fn the_leases_conform() {
 }
 
 #[tokio::test]
-async fn two_workers_share_partitions_until_one_leaves() {
+async fn two_workers_share_every_topic_until_one_leaves() {
     in_new_environment(async |cluster, _| {
-        let topic = new_topic(&*cluster.log, 16).await;
-        let all: BTreeSet<_> = topic.partitions().collect();
+        let topics = [new_topic(&*cluster.log, 8).await, new_topic(&*cluster.log, 8).await];
+        let all: BTreeSet<_> = topics.iter().flat_map(|topic| topic.partitions()).collect();
         let workers = [cluster.leases("first").unwrap(), cluster.leases("second").unwrap()];
-        workers[0].compete_for(&[topic]);
-        workers[0].held().wait_for(|held| *held == all).await.unwrap();
+        workers[0].compete_for(&topics);
+        let mut first = workers[0].held();
+        first.wait_for(|held| *held == all).await.unwrap();
 
-        workers[1].compete_for(&[topic]);
-        let won = workers[1].held().wait_for(|held| held.len() == 8).await.unwrap().clone();
-        assert_eq!(*workers[0].held().borrow(), &all - &won);
+        workers[1].compete_for(&topics);
+        // Its very next change, so the partitions that stay were never let go.
+        let kept = first.wait_for(|held| *held != all).await.unwrap().clone();
+        for topic in topics {
+            assert_eq!(topic.partitions().filter(|partition| kept.contains(partition)).count(), 4);
+        }
+        workers[1].held().wait_for(|held| *held == &all - &kept).await.unwrap();
 
         workers[0].leave().await.unwrap();
         workers[1].held().wait_for(|held| *held == all).await.unwrap();
