@@ -17,6 +17,11 @@ impl Params {
         Self { pairs: form_urlencoded::parse(query.as_bytes()).into_owned().collect(), known: Vec::new() }
     }
 
+    /// As if the request had given it.
+    pub fn add(&mut self, name: &str, value: &str) {
+        self.pairs.push((name.into(), value.into()));
+    }
+
     pub fn take(&mut self, name: &'static str) -> Option<String> {
         self.known.push(name);
         let place = self.pairs.iter().position(|(given, _)| given == name)?;

@@ -108,10 +108,15 @@ impl NewToken {
                 "the name, scopes and defaults may take {DETAIL_BYTES_MAX} bytes"
             )));
         }
-        for (name, value) in &self.defaults {
-            WriteParams::default()
-                .set(name, value)
-                .map_err(|error| ApiError::invalid(format!("in defaults: {error}")))?;
+        let (defaults, mut params) = (Vec::from_iter(self.defaults), WriteParams::default());
+        params.set_all(&defaults).map_err(|error| ApiError::invalid(format!("in defaults: {error}")))?;
+        if params.dry_run {
+            return Err(ApiError::invalid(
+                "dry_run cannot be a default: senders would be told 200 for events that are not stored",
+            ));
+        }
+        if params.device.is_some() && (self.device.is_some() || self.devices.is_some()) {
+            return Err(ApiError::invalid("a token that is bound to a device needs no device in defaults"));
         }
         let devices = match (self.device, self.devices) {
             (device, None) => vec![device],
@@ -127,7 +132,7 @@ impl NewToken {
         for device in devices.iter().flatten() {
             SeriesKey::default().build(device, DEFAULT_KIND, &mut []).map_err(ApiError::invalid)?;
         }
-        let (defaults, rate_limit) = (self.defaults.into_iter().collect(), self.rate_limit.map(u32::from));
+        let rate_limit = self.rate_limit.map(u32::from);
         let shared = Grant { name: self.name, scopes: self.scopes, defaults, rate_limit, ..Grant::default() };
         Ok(devices.into_iter().map(|device| Grant { device, ..shared.clone() }).collect())
     }

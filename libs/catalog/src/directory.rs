@@ -263,7 +263,7 @@ impl Catalog {
     /// The last step of erasing a deleted namespace: drops its topic and what the catalog keeps for it.
     pub async fn forget_namespace(&self, id: NamespaceId) -> Result<()> {
         self.log.delete_topic(id).await?;
-        for row in [crate::tokens::row(id), crate::positions::row(id)] {
+        for row in [crate::tokens::row(id), crate::tokens::revoked_row(id), crate::positions::row(id)] {
             self.store.delete_cells(&row).await?;
         }
         self.change(|directory| {

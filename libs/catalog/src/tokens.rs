@@ -42,6 +42,11 @@ pub(crate) fn row(namespace: NamespaceId) -> RowKey {
     RowKey::new(namespace, "tokens")
 }
 
+/// A cell for each id that was revoked, holding the time.
+pub(crate) fn revoked_row(namespace: NamespaceId) -> RowKey {
+    RowKey::new(namespace, "revoked-tokens")
+}
+
 impl Catalog {
     /// `None` if there is no such token; an error if that cannot be told. A known token costs no backend call.
     pub async fn authenticate(
@@ -147,14 +152,20 @@ impl Catalog {
 
     /// Stores a changed token, and makes every process see the change.
     pub async fn replace_token(&self, namespace: NamespaceId, token: Token) -> Result<()> {
+        let cell = token.id.to_string();
         self.put_tokens(namespace, vec![token]).await?;
+        // A revocation may have come since the token was read, and this write must not undo it.
+        if self.store.get_cell(&revoked_row(namespace), &cell).await?.is_some() {
+            self.store.delete_cell(&row(namespace), &cell).await?;
+        }
         self.raise_token_generation(namespace).await
     }
 
     /// Safe to repeat, also with ids that are gone: a failed try may have left other processes holding them.
     pub async fn revoke_tokens(&self, namespace: NamespaceId, ids: &[TokenId]) -> Result<()> {
-        for id in ids {
-            self.store.delete_cell(&row(namespace), &id.to_string()).await?;
+        for cell in ids.iter().map(TokenId::to_string) {
+            self.store.put_cell(&revoked_row(namespace), &cell, encode_metadata(&self.clock.now())).await?;
+            self.store.delete_cell(&row(namespace), &cell).await?;
         }
         self.raise_token_generation(namespace).await
     }

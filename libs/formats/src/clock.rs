@@ -11,6 +11,7 @@ pub(crate) const SECOND: i64 = 1_000_000_000;
 const TIME_BYTES_MAX: usize = 100;
 /// March 1973 in seconds. A smaller number is more likely a counter, or a spreadsheet's count of days.
 pub(crate) const EPOCH_PLAUSIBLE_MIN: i128 = 100_000_000;
+const YEAR_2000: i128 = 946_684_800 * SECOND as i128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum TimeError {
@@ -92,6 +93,7 @@ impl Precision {
 #[derive(Default)]
 pub(crate) struct Clock<'a> {
     precision: Option<Precision>,
+    expects_nanos: bool,
     zone: Option<&'a TimeZone>,
     order: Option<DateOrder>,
     pub evidence: DateEvidence,
@@ -106,6 +108,7 @@ impl<'a> Clock<'a> {
         let zone = params.tz.as_ref().map(|(_, zone)| zone);
         Self {
             precision: params.precision,
+            expects_nanos: params.expects_nanos,
             zone,
             order: params.date_order,
             evidence: DateEvidence::default(),
@@ -114,7 +117,18 @@ impl<'a> Clock<'a> {
 
     #[inline]
     pub fn whole_epoch(&self, number: i64) -> i128 {
-        i128::from(number) * i128::from(self.precision.unwrap_or(Precision::by_size(number.into())).nanos())
+        i128::from(number) * i128::from(self.precision.unwrap_or_else(|| self.guess(number.into())).nanos())
+    }
+
+    /// Where nanoseconds are expected, a small number is a clock that was never set, unless in a larger unit it
+    /// is a time in this century: then its sender forgot `precision`.
+    #[inline]
+    fn guess(&self, number: i128) -> Precision {
+        match Precision::by_size(number) {
+            Precision::Nanos => Precision::Nanos,
+            unit if self.expects_nanos && number * i128::from(unit.nanos()) < YEAR_2000 => Precision::Nanos,
+            unit => unit,
+        }
     }
 
     /// A Unix time, which may have a fraction.
@@ -123,7 +137,7 @@ impl<'a> Clock<'a> {
         if let Some(number) = number::long_digits(text) {
             return Some(self.whole_epoch(number));
         }
-        let unit = self.precision.or_else(|| number::scale(text, 1).map(Precision::by_size))?;
+        let unit = self.precision.or_else(|| number::scale(text, 1).map(|number| self.guess(number)))?;
         number::scale(text, unit.nanos())
     }
 

@@ -19,6 +19,12 @@ const IN_WRAPPER: Rank = 40;
 const DEVICE_KEYS: [&str; 7] = ["deviceid", "device", "deveui", "devicename", "sensorid", "host", "id"];
 const TIME_KEYS: [&str; 7] = ["datetime", "time", "ts", "timestamp", "date", "receivedat", "reportedat"];
 
+/// Whether Telegraf puts the name of a host's drive, such as `sda1`, in this measurement's tag `device`.
+#[inline]
+pub(crate) fn is_about_drives(measurement: &str) -> bool {
+    matches!(measurement, "disk" | "hddtemp" | "smart_device" | "smart_attribute" | "docker_container_blkio")
+}
+
 /// What becomes of a value that supplies neither the device nor the time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Usage {

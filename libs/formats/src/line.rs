@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use penstock_event::Value;
 
 use crate::clock::{TimeError, narrow};
-use crate::keys::{Keys, UNRANKED};
+use crate::keys::{Keys, UNRANKED, is_about_drives};
 use crate::mapper::{LineParts, Mapper};
 use crate::number::{self, Plain};
 use crate::record::{ENTRIES_MAX, Record, Span, TEXT};
@@ -115,6 +115,7 @@ pub(crate) fn read(text: &str, sink: &mut Sink) {
         // The usual line, whose texts need no copy and whose fields are all values, goes straight to the
         // builder.
         let device = match known_device {
+            Some(_) if is_about_drives(parser.measurement) => None,
             Some(named) => Some(named).filter(|named| sink.device_for(named) == *named),
             None if parser.has_escapes || params.device_key.is_some() => None,
             None => sink

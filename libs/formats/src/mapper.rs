@@ -4,7 +4,7 @@ use penstock_event::{DEFAULT_KIND, Value};
 
 use crate::TimeKey;
 use crate::clock::{EPOCH_PLAUSIBLE_MIN, TimeError, narrow};
-use crate::keys::{DATE, DATETIME, Rank, TIME_OF_DAY, UNRANKED, Usage};
+use crate::keys::{DATE, DATETIME, Rank, TIME_OF_DAY, UNRANKED, Usage, is_about_drives};
 use crate::number;
 use crate::record::{Entry, Record};
 use crate::rejects::{DEVICE, LIMIT, Listed, Quoted, TIME};
@@ -73,7 +73,11 @@ fn emit<'r>(
         let message = "the record has too many fields, or their names are too long; send it in parts";
         return sink.reject(LIMIT, named_device(record), format_args!("{message}"));
     }
-    let mut device_entry = best(record, device_rank);
+    let names_drive = line.is_some_and(|line| is_about_drives(line.measurement))
+        && sink.params.device_key.is_none()
+        && record.names().any(|name| name == "host");
+    let is_drive = |entry: &Entry| names_drive && record.get(entry.name) == "device";
+    let mut device_entry = best(record, |entry| if is_drive(entry) { UNRANKED } else { device_rank(entry) });
     let device = match device_entry {
         Some(entry) => {
             let named = record.get(entry.text);
@@ -82,15 +86,11 @@ fn emit<'r>(
             device_entry = device_entry.filter(|_| device == named);
             device
         }
-        None => match sink.given_device() {
-            Some(given) => given,
-            None if line.is_some()
-                && sink.params.device_key.is_none()
-                && name_by_tags(record, tags, tag_set) =>
-            {
-                tag_set
-            }
-            None => return reject_for_no_device(record, sink),
+        None => match (sink.given_device(), line.filter(|_| sink.params.device_key.is_none())) {
+            (Some(given), _) => given,
+            (None, Some(_)) if name_by_tags(record, tags, tag_set) => tag_set,
+            (None, Some(line)) if sink.params.is_influx => line.measurement,
+            (None, _) => return reject_for_no_device(record, sink),
         },
     };
     let Some(Timed { time, entries: [time_entry, date_entry] }) = find_time(record, line, device, sink)

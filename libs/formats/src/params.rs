@@ -99,6 +99,10 @@ pub enum ParamError {
     Unknown(String),
     #[error("parameter {name} cannot be {}; give {expected}", Quoted(.value))]
     Invalid { name: String, value: String, expected: String },
+    #[error("parameter {0} is given twice; give it once")]
+    Repeated(String),
+    #[error("parameters {0} and {0}_key are both given; give one of them")]
+    Rivals(&'static str),
 }
 
 fn known_names() -> String {
@@ -123,6 +127,10 @@ pub struct WriteParams {
     pub delimiter: Option<u8>,
     pub decimal: Option<DecimalMark>,
     pub dry_run: bool,
+    /// Set by InfluxDB's routes, whose senders know no devices: a line with no tags takes its measurement.
+    pub is_influx: bool,
+    /// Set by the routes on which InfluxDB reads a time with no `precision` as nanoseconds.
+    pub expects_nanos: bool,
 }
 
 impl WriteParams {
@@ -191,6 +199,22 @@ impl WriteParams {
             _ => return Err(ParamError::Unknown(name.into())),
         }
         Ok(())
+    }
+
+    /// For parameters that come from one place, where the last must not silently beat the others.
+    pub fn set_all(&mut self, pairs: &[(String, String)]) -> Result<(), ParamError> {
+        for (name, value) in pairs {
+            self.set(name, value)?;
+            if pairs.iter().find(|(first, _)| first == name).is_some_and(|(_, first)| first != value) {
+                return Err(ParamError::Repeated(name.clone()));
+            }
+        }
+        let has = |wanted: &str| pairs.iter().any(|(name, _)| name == wanted);
+        match [("device", "device_key"), ("kind", "kind_key")].iter().find(|(own, key)| has(own) && has(key))
+        {
+            Some((name, _)) => Err(ParamError::Rivals(name)),
+            None => Ok(()),
+        }
     }
 
     /// The names and values that [`WriteParams::set`] turns back into these parameters.

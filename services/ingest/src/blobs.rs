@@ -58,7 +58,8 @@ impl Ingest {
         }
         let (node, (parts, body), mut key) = (&self.node, request.into_parts(), SeriesKey::default());
         let series = key.build(device, BLOB_KIND, &mut [(BLOB_NAME_TAG, name)]).map_err(ApiError::invalid)?;
-        let mut incoming = Incoming::new(body, self.settings.blob_bytes_max, self.settings.stall_max)?;
+        let mut incoming =
+            Incoming::new(&parts.headers, body, self.settings.blob_bytes_max, self.settings.stall_max)?;
         self.admit(caller, Some(device)).await?;
         self.pay_for(caller, 1).await?;
 

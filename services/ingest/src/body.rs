@@ -35,7 +35,12 @@ fn too_large(limit: u64) -> ApiError {
 }
 
 impl Incoming {
-    pub fn new(body: Body, limit: u64, stall_max: Duration) -> Result<Self> {
+    pub fn new(headers: &HeaderMap, body: Body, limit: u64, stall_max: Duration) -> Result<Self> {
+        // HTTP takes such a request to have no body, so success would acknowledge what was never read.
+        if !headers.contains_key(header::CONTENT_LENGTH) && !headers.contains_key(header::TRANSFER_ENCODING) {
+            let message = "the request has no length; send a body, with Content-Length or in chunks";
+            return Err(ApiError::new(StatusCode::LENGTH_REQUIRED, "length_required", message));
+        }
         if body.size_hint().lower() > limit {
             return Err(too_large(limit));
         }
@@ -92,7 +97,7 @@ impl Ingest {
     ) -> Result<Bytes> {
         let (encoding, limit) = (encoding_of(headers)?, self.settings.body_bytes_max);
         let claimed = body.size_hint().lower() as usize;
-        let mut incoming = Incoming::new(body, limit as u64, self.settings.stall_max)?;
+        let mut incoming = Incoming::new(headers, body, limit as u64, self.settings.stall_max)?;
         let mut whole = Vec::new();
         let raw = loop {
             let Some(chunk) = incoming.next_chunk().await? else { break whole.into() };

@@ -9,15 +9,14 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use penstock_api::{ApiError, Params, Result, Visit, json_response};
-use penstock_formats::{Format, Reject};
+use penstock_formats::Reject;
 use serde_json::{Value, json};
 
 use crate::Ingest;
-use crate::write::{Write, Written};
+use crate::write::{Dialect, Write, Written};
 
-/// Clients send these whatever the server. Every write here is synced, and keeps its good lines.
-const IGNORED: [&str; 9] =
-    ["db", "rp", "u", "consistency", "org", "orgID", "bucket", "no_sync", "accept_partial"];
+/// Clients send these whatever the server. Every write here is synced.
+pub(crate) const IGNORED: [&str; 8] = ["db", "rp", "u", "consistency", "org", "orgID", "bucket", "no_sync"];
 const QUERY_BYTES_MAX: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -44,19 +43,22 @@ fn take_password(visit: &mut Visit) {
 
 async fn write(ingest: Arc<Ingest>, api: Api, mut visit: Visit, request: Request) -> Response {
     take_password(&mut visit);
+    let is_all_or_nothing =
+        visit.params.take("accept_partial").is_some_and(|flag| flag.eq_ignore_ascii_case("false"));
+    let dialect = Dialect::Influx { expects_nanos: !matches!(api, Api::V3), is_all_or_nothing };
     let written = async {
         let (caller, (parts, body)) = (visit.caller(&ingest.node).await?, request.into_parts());
         let mut params = visit.params.into_pairs();
         params.retain(|(name, _)| !IGNORED.contains(&name.as_str()));
-        let format = Some(Format::LineProtocol);
-        ingest.write(Write { caller, device: None, format, params, headers: parts.headers, body }).await
+        ingest.write(Write { caller, device: None, dialect, params, headers: parts.headers, body }).await
     };
     match written.await {
         Ok(Written { rejected: rejected @ 1.., rejects, unstored: None, .. }) => {
             let first = rejects.first().map(|first| format!("line {}: {}", first.record, first.message));
             // Telegraf looks for these words, and then does not send the batch again.
+            let outcome = if is_all_or_nothing { "nothing was stored" } else { "partial write" };
             let message =
-                format!("partial write: unable to parse {} dropped={rejected}", first.unwrap_or_default());
+                format!("{outcome}: unable to parse {} dropped={rejected}", first.unwrap_or_default());
             failure(api, ApiError::invalid(message), &rejects)
         }
         Ok(written) => written.or_empty(StatusCode::NO_CONTENT),
@@ -65,8 +67,8 @@ async fn write(ingest: Arc<Ingest>, api: Api, mut visit: Visit, request: Request
 }
 
 fn failure(api: Api, mut error: ApiError, rejects: &[Reject]) -> Response {
-    // Telegraf's v1 output drops the batch on a 429.
-    if error.status == StatusCode::TOO_MANY_REQUESTS {
+    // Telegraf's v1 output drops the batch on any 4xx.
+    if matches!(error.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT) {
         error.status = StatusCode::SERVICE_UNAVAILABLE;
     }
     let line = |reject: &Reject| json!({"original_line": reject.raw, "line_number": reject.record, "error_message": reject.message});

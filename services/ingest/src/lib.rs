@@ -16,7 +16,7 @@ use std::time::Duration;
 use axum::Router;
 use penstock_api::Node;
 use penstock_backend::RECORD_BYTES_MAX;
-use penstock_flow::{RateLimiter, Sender};
+use penstock_flow::RateLimiter;
 
 use crate::appender::Appender;
 use crate::limits::Limits;
@@ -49,7 +49,7 @@ struct Ingest {
     settings: Settings,
     appender: Arc<Appender>,
     limits: Limits,
-    refusals: RateLimiter<Sender>,
+    refusals: RateLimiter<rejects::Refused>,
 }
 
 pub fn router(node: Arc<Node>, settings: Settings) -> Router {

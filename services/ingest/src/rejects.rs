@@ -1,8 +1,10 @@
 //! Keeps what was rejected or refused, since devices do not read replies.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
+use foldhash::fast::FixedState;
 use penstock_api::{ApiError, Caller};
 use penstock_codec::Stream;
 use penstock_event::{Batch, Builder, SeriesKey, UNKNOWN_DEVICE, Value};
@@ -13,7 +15,16 @@ use crate::Ingest;
 use crate::metrics::METRICS;
 
 /// A refused flood must not turn into a flood of appends.
-const REFUSALS_KEPT_PER_SECOND: u32 = 2;
+const SENDER_REFUSALS_PER_SECOND: u32 = 50;
+/// So that one noisy device leaves room for the others that share its token.
+const DEVICE_REFUSALS_PER_SECOND: u32 = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Refused {
+    Sender(Sender),
+    /// By the hash of its id.
+    Device(Sender, u64),
+}
 
 /// A row for each, of the reason's kind.
 pub(crate) fn batch_of(rejects: &[Reject], caller: &Caller, now: i64) -> Batch {
@@ -41,13 +52,21 @@ impl Ingest {
     pub(crate) async fn note_refusal(&self, caller: &Caller, device: Option<&str>, error: &ApiError) {
         METRICS.refused.with_label_values(&[&caller.namespace.name, error.status.as_str()]).inc();
         let reason = match error.status {
-            StatusCode::BAD_REQUEST | StatusCode::UNSUPPORTED_MEDIA_TYPE => "request",
+            StatusCode::BAD_REQUEST | StatusCode::LENGTH_REQUIRED | StatusCode::UNSUPPORTED_MEDIA_TYPE => {
+                "request"
+            }
             StatusCode::FORBIDDEN | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::TOO_MANY_REQUESTS => {
                 error.code
             }
             _ => return,
         };
-        if self.refusals.book(&[(Sender::from(caller), REFUSALS_KEPT_PER_SECOND)], 1).is_err() {
+        let (sender, hash) =
+            (Sender::from(caller), FixedState::default().hash_one(caller.bound_device().or(device)));
+        let limits = [
+            (Refused::Device(sender, hash), DEVICE_REFUSALS_PER_SECOND),
+            (Refused::Sender(sender), SENDER_REFUSALS_PER_SECOND),
+        ];
+        if self.refusals.book(&limits, 1).is_err() {
             return;
         }
         let device = device.map(str::to_owned);

@@ -10,11 +10,11 @@ use axum::routing::post;
 use foldhash::HashMap;
 use penstock_api::{PathParts, Result, Visit};
 use penstock_event::{Batch, Spill};
-use penstock_formats::{Format, JsonEvents};
+use penstock_formats::JsonEvents;
 use serde_json::{Value, json};
 
 use crate::Ingest;
-use crate::write::{Write, Written};
+use crate::write::{Dialect, Write, Written};
 
 /// A small device reads its whole reply into memory. The rest are at `/v1/rejects`.
 const ERRORS_SHOWN_MAX: usize = 100;
@@ -24,6 +24,7 @@ pub(crate) fn routes() -> Router<Arc<Ingest>> {
         .route("/v1/events", post(events))
         .route("/v1/devices/{device}/events", post(device_events))
         .route("/api/v1/{token}/telemetry", post(thingsboard))
+        .route("/api/v1/{token}/attributes", post(thingsboard_attributes))
 }
 
 impl Ingest {
@@ -31,24 +32,23 @@ impl Ingest {
         &self,
         mut visit: Visit,
         device: Option<String>,
-        format: Option<Format>,
+        dialect: Dialect,
         request: Request,
     ) -> Result<Written> {
         let (caller, (parts, body)) = (visit.caller(&self.node).await?, request.into_parts());
-        self.write(Write {
-            caller,
-            device,
-            format,
-            params: visit.params.into_pairs(),
-            headers: parts.headers,
-            body,
-        })
-        .await
+        // ChirpStack posts joins, statuses and logs to the URL of its uplinks, and names each with `event`.
+        let other_event = visit.params.take("event").filter(|event| event != "up");
+        let mut params = visit.params.into_pairs();
+        if let Some(kind) = other_event {
+            params.retain(|(name, _)| name != "kind" && name != "kind_key");
+            params.push(("kind".into(), kind));
+        }
+        self.write(Write { caller, device, dialect, params, headers: parts.headers, body }).await
     }
 }
 
 async fn events(State(ingest): State<Arc<Ingest>>, visit: Visit, request: Request) -> Result<Written> {
-    ingest.write_request(visit, None, None, request).await
+    ingest.write_request(visit, None, Dialect::Penstock, request).await
 }
 
 async fn device_events(
@@ -57,7 +57,7 @@ async fn device_events(
     visit: Visit,
     request: Request,
 ) -> Result<Written> {
-    ingest.write_request(visit, Some(device), None, request).await
+    ingest.write_request(visit, Some(device), Dialect::Penstock, request).await
 }
 
 async fn thingsboard(
@@ -67,8 +67,18 @@ async fn thingsboard(
     request: Request,
 ) -> Result<Response> {
     let visit = Visit { secret: Some(secret), ..visit };
-    let written = ingest.write_request(visit, None, Some(Format::ThingsBoard), request).await?;
+    let written = ingest.write_request(visit, None, Dialect::ThingsBoard, request).await?;
     Ok(written.or_empty(StatusCode::OK))
+}
+
+async fn thingsboard_attributes(
+    ingest: State<Arc<Ingest>>,
+    secret: PathParts<String>,
+    mut visit: Visit,
+    request: Request,
+) -> Result<Response> {
+    visit.params.add("kind", "attributes");
+    thingsboard(ingest, secret, visit, request).await
 }
 
 impl Written {

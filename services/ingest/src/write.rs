@@ -10,7 +10,7 @@ use penstock_catalog::Scope;
 use penstock_codec::Stream;
 use penstock_event::{Batch, Spill, TimeRange};
 use penstock_flow::compute_for;
-use penstock_formats::{Context, Decoded, Format, Reject, WriteParams, decode};
+use penstock_formats::{Context, Decoded, Format, ParamError, Reject, WriteParams, decode};
 use tokio::time::Instant;
 
 use crate::metrics::METRICS;
@@ -18,12 +18,19 @@ use crate::{Ingest, rejects};
 
 const SPILLS_AT_ONCE: usize = 8;
 
+/// Whose write route a request came by.
+#[derive(Clone, Copy)]
+pub(crate) enum Dialect {
+    Penstock,
+    ThingsBoard,
+    Influx { expects_nanos: bool, is_all_or_nothing: bool },
+}
+
 pub(crate) struct Write {
     pub caller: Caller,
     /// The one in the path.
     pub device: Option<String>,
-    /// For a route that takes only one.
-    pub format: Option<Format>,
+    pub dialect: Dialect,
     pub params: Vec<(String, String)>,
     pub headers: HeaderMap,
     pub body: Body,
@@ -37,14 +44,37 @@ pub(crate) struct Written {
     pub unstored: Option<(Batch, Vec<Spill>)>,
 }
 
+impl Write {
+    /// The request's, over the path's device, over the token's defaults.
+    fn params(&self) -> Result<WriteParams, ParamError> {
+        let mut params = WriteParams::default();
+        params.set_all(self.caller.token.as_ref().map_or(&[], |token| &token.grant.defaults))?;
+        params.device.take_if(|_| self.device.is_some());
+        params.set_all(&self.params)?;
+        match self.dialect {
+            Dialect::Penstock => {}
+            Dialect::ThingsBoard => params.format = Some(Format::ThingsBoard),
+            Dialect::Influx { expects_nanos, .. } => {
+                params.format = Some(Format::LineProtocol);
+                (params.is_influx, params.expects_nanos) = (true, expects_nanos);
+            }
+        }
+        Ok(params)
+    }
+}
+
 impl Ingest {
     /// On success the accepted events are durable.
     pub(crate) async fn write(&self, write: Write) -> Result<Written> {
         let (caller, began) = (write.caller.clone(), Instant::now());
         let named = write.params.iter().find(|(name, _)| name == "device").map(|(_, device)| device);
         let device = write.device.as_ref().or(named).cloned();
-        let is_dry_run = write.params.iter().any(|(name, _)| name == "dry_run");
-        let outcome = self.try_write(write).await;
+        let params = write.params();
+        let is_dry_run = params.as_ref().is_ok_and(|params| params.dry_run);
+        let outcome = match caller.require(Scope::Write).and(params.map_err(ApiError::invalid)) {
+            Ok(params) => self.try_write(write, params).await,
+            Err(error) => Err(error),
+        };
         match &outcome {
             Ok(Written { unstored: None, accepted, rejected, .. }) => {
                 METRICS.acknowledge.observe(began.elapsed().as_secs_f64());
@@ -59,15 +89,9 @@ impl Ingest {
         outcome
     }
 
-    async fn try_write(&self, write: Write) -> Result<Written> {
-        let Write { caller, device, format, params: given, headers, body } = write;
-        caller.require(Scope::Write)?;
+    async fn try_write(&self, write: Write, params: WriteParams) -> Result<Written> {
+        let Write { caller, device, dialect, headers, body, .. } = write;
         let device = caller.device(device)?;
-        let mut params = WriteParams::default();
-        for (name, value) in caller.token.iter().flat_map(|token| &token.grant.defaults).chain(&given) {
-            params.set(name, value).map_err(ApiError::invalid)?;
-        }
-        params.format = format.or(params.format);
         let is_dry_run = params.dry_run;
         self.admit(&caller, device.as_deref().or(params.device.as_deref())).await?;
 
@@ -80,13 +104,16 @@ impl Ingest {
             let content_type = content_type.as_ref().and_then(|value| value.to_str().ok());
             decode(&text, content_type, &params, &Context { now, allowed, device: device.as_deref() })
         });
-        let Decoded { batch, spills, rejected, rejects, other_device, .. } =
+        let Decoded { mut batch, mut spills, rejected, rejects, other_device, .. } =
             decoded.await.map_err(ApiError::invalid)?;
         if let Some(other) = other_device {
             caller.device(Some(other.clone()))?;
             return Err(ApiError::invalid(format!(
                 "the request names the device {other:?}, but its path names another"
             )));
+        }
+        if rejected > 0 && matches!(dialect, Dialect::Influx { is_all_or_nothing: true, .. }) {
+            (batch, spills) = Default::default();
         }
         let accepted = batch.len();
         self.pay_for(&caller, accepted + rejected).await?;

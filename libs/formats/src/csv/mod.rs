@@ -92,6 +92,14 @@ pub(crate) fn read(text: &str, sink: &mut Sink) -> Result<(), BodyError> {
         is_first = false;
         mapper.emit(&record, None, sink);
     }
+    if is_first
+        && layout.header_holds_data
+        && !header.contains('\n')
+        && text.trim_end().ends_with(header.trim_end())
+    {
+        let advice = "put each row on its own line (curl -d strips line ends; use --data-binary)";
+        return Err(BodyError(format!("the header holds data and has no rows below it; {advice}")));
+    }
     if sink.params.decimal.is_none() {
         sink.findings.marks = cells.evidence;
     }

@@ -95,13 +95,12 @@ pub(crate) fn broken_object_end(text: &str, start: usize) -> usize {
 
 impl<'a, 's: 'a> Reader<'a, 's> {
     fn top_object(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Fault> {
-        let start = scanner.at;
-        self.record.clear();
-        scanner.records_key = self.sink.params.records_key.as_deref();
-        let outcome = scanner.record(&mut self.record);
-        scanner.records_key = None;
-        let records_at = scanner.records_at.take();
-        outcome?;
+        let (start, records_key) = (scanner.at, self.sink.params.records_key.as_deref());
+        let mut records_at = self.scan(scanner, records_key)?;
+        if records_at.is_none() && self.is_page() {
+            scanner.at = start;
+            records_at = self.scan(scanner, Some("events"))?;
+        }
         self.sink.place = Place { span: start..scanner.at, number: None };
         let Some(records_at) = records_at else {
             self.emit();
@@ -126,6 +125,32 @@ impl<'a, 's: 'a> Reader<'a, 's> {
         }
         self.record.forget_kept();
         Ok(())
+    }
+
+    /// Reads an object into the record, and gives the place of the records that it wraps.
+    #[inline]
+    fn scan(
+        &mut self,
+        scanner: &mut Scanner<'a>,
+        records_key: Option<&'a str>,
+    ) -> Result<Option<usize>, Fault> {
+        self.record.clear();
+        scanner.records_key = records_key;
+        let outcome = scanner.record(&mut self.record);
+        scanner.records_key = None;
+        let records_at = scanner.records_at.take();
+        outcome.map(|()| records_at)
+    }
+
+    /// Whether the record is a page of events that a read returned, and not a device's own list called `events`.
+    #[inline]
+    fn is_page(&self) -> bool {
+        let record = &self.record;
+        let [events, rest @ ..] = &record.entries[..] else { return false };
+        let Value::Array(list) = record.value(events) else { return false };
+        record.get(events.name) == "events"
+            && (list == "[]" || list.starts_with(r#"[{"device":"#) && list.contains(r#","values":{"#))
+            && rest.iter().all(|entry| matches!(record.get(entry.name), "next" | "position"))
     }
 
     fn array(&mut self, scanner: &mut Scanner) {

@@ -21,6 +21,8 @@ fn layouts() {
         ("device=a", "when,t\n1,2", "error: \"when\", \"t\"; name it with time_key"),
         ("", "ts,t\n1,2", "error: --device-key"),
         ("device=a", "time,t\n45413.5,2", "error: count of days"),
+        ("device=a&format=csv", "time,t,h2024-05-01,2,32024-05-02,3,4", "error: --data-binary"),
+        ("device=a", "time,t\n", ""),
     ]);
 }
 

@@ -28,6 +28,8 @@ fn lines() {
         ("precision=h", "m,device=a x=1 1714557600", "!1:time"),
         ("device=b&kind=k", "m,device=a,host=h x=1 1", "b/k,device=a,host=h x=1.0 1"),
         ("device_key=host", "disk,device=sda,host=h x=1 1\ndisk,device=sda x=1 1", "h/disk,device=sda x=1.0 1 | !2:device"),
+        ("", "disk,device=sda,host=h x=1 1\nenv,device=a,host=h x=1 1\ndisk,device=b x=1 1", "h/disk,device=sda x=1.0 1 | a/env,host=h x=1.0 1 | b/disk x=1.0 1"),
+        ("device_key=device", "disk,device=sda,host=h x=1 1", "sda/disk,host=h x=1.0 1"),
         ("time_key=at&tag_keys=n", "m,device=a x=1,at=5i,n=2i 1", "a/m,n=2 x=1.0 5"),
         ("time_key=none", "m,device=a x=1 1", "a/m x=1.0 now+0"),
         ("", "temp=21&hum=40", "error: is not JSON, line protocol"),
