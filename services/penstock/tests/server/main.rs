@@ -1,8 +1,15 @@
 //! Tests of the real program on embedded backends. One test binary, since each would be linked apart.
 #![allow(clippy::unwrap_used)]
 
+mod blobs;
 mod crashes;
+mod devices;
+mod influx;
 mod overload;
+mod sender;
+mod settings;
+mod tokens;
+mod writing;
 
 use penstock_loadtest::{Launch, Server};
 
