@@ -5,6 +5,7 @@ mod error;
 mod json;
 mod namespaces;
 mod node;
+pub mod openapi;
 mod params;
 mod probes;
 mod tokens;

@@ -16,6 +16,7 @@ use penstock_formats::WriteParams;
 use penstock_formats::time::rfc3339;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use utoipa::ToSchema;
 
 use crate::{ApiError, Caller, JsonBody, Node, PathParts, Result, Visit, json_response, parse_duration};
 
@@ -31,31 +32,38 @@ pub(crate) fn routes() -> Router<Arc<Node>> {
         .route("/v1/namespaces/{namespace}/tokens/{id}/rotate", post(rotate))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct NewToken {
+pub(crate) struct NewToken {
+    /// Some of `read`, `write`, `manage` and `metrics`.
+    #[schema(value_type = Vec<String>, min_items = 1, examples(json!(["write"])))]
     scopes: Vec<Scope>,
     name: Option<String>,
     device: Option<String>,
     /// Makes one token for each.
     devices: Option<Vec<String>>,
+    /// Write parameters, for senders that cannot add any.
     #[serde(default)]
     defaults: BTreeMap<String, String>,
+    /// Events a second.
+    #[schema(value_type = Option<u32>, minimum = 1)]
     rate_limit: Option<NonZeroU32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Change {
+pub(crate) struct Change {
     /// Must be given; null lifts the limit.
     #[serde(deserialize_with = "Option::deserialize")]
+    #[schema(value_type = Option<u32>, minimum = 1, required)]
     rate_limit: Option<NonZeroU32>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-struct Rotation {
+pub(crate) struct Rotation {
     /// How long the old token goes on working.
+    #[schema(examples("24h"))]
     overlap: Option<String>,
 }
 

@@ -153,6 +153,18 @@ impl WriteParams {
         ("dry_run", "If true, store nothing and return the events as they were read"),
     ];
 
+    /// The values of a parameter that takes one of a few.
+    pub fn choices(name: &str) -> Option<Vec<&'static str>> {
+        match name {
+            "precision" => Some(first_spellings(PRECISIONS)),
+            "date_order" => Some(first_spellings(DATE_ORDERS)),
+            "format" => Some(first_spellings(FORMATS)),
+            "delimiter" => Some(first_spellings(DELIMITERS)),
+            "decimal" => Some(first_spellings(DECIMAL_MARKS)),
+            _ => None,
+        }
+    }
+
     /// A later call overrides an earlier one, also between `device` and `device_key`, and `kind` and
     /// `kind_key`. An empty value restores the default, except that a bare `dry_run` is true and `device`
     /// needs a value.
@@ -250,11 +262,12 @@ fn choose<T: Copy>(choices: Spellings<T>, value: &str) -> Result<Option<T>, Stri
     match choices.iter().find(|(_, names)| names.iter().any(|name| name.eq_ignore_ascii_case(value))) {
         Some(&(choice, _)) => Ok(Some(choice)),
         None if value.is_empty() || value == "auto" => Ok(None),
-        None => {
-            let names: Vec<&str> = choices.iter().map(|(_, names)| names[0]).collect();
-            Err(format!("one of {}", names.join(", ")))
-        }
+        None => Err(format!("one of {}", first_spellings(choices).join(", "))),
     }
+}
+
+fn first_spellings<T>(choices: Spellings<T>) -> Vec<&'static str> {
+    choices.iter().map(|(_, names)| names[0]).collect()
 }
 
 fn spell<T: PartialEq>(choices: Spellings<T>, value: T) -> &'static str {

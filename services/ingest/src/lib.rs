@@ -6,6 +6,7 @@ mod body;
 mod influx;
 mod limits;
 mod metrics;
+mod openapi;
 mod rejects;
 mod routes;
 mod write;
@@ -20,6 +21,7 @@ use penstock_flow::RateLimiter;
 
 use crate::appender::Appender;
 use crate::limits::Limits;
+pub use crate::openapi::described_routes;
 
 #[derive(Clone, Debug)]
 pub struct Settings {

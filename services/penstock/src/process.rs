@@ -84,7 +84,7 @@ impl Process {
             random,
         });
 
-        let mut roles = Router::new();
+        let mut roles = penstock_api::openapi::router([penstock_ingest::described_routes()]);
         if has_role(Role::Ingest) {
             roles = roles.merge(penstock_ingest::router(node.clone(), settings.ingest.clone()));
         }

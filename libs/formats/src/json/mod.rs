@@ -150,7 +150,7 @@ impl<'a, 's: 'a> Reader<'a, 's> {
         let Value::Array(list) = record.value(events) else { return false };
         record.get(events.name) == "events"
             && (list == "[]" || list.starts_with(r#"[{"device":"#) && list.contains(r#","values":{"#))
-            && rest.iter().all(|entry| matches!(record.get(entry.name), "next" | "position"))
+            && rest.iter().all(|entry| matches!(record.get(entry.name), "next" | "position" | "gaps"))
     }
 
     fn array(&mut self, scanner: &mut Scanner) {
