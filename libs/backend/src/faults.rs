@@ -146,6 +146,10 @@ impl<T: Log + ?Sized> Log for Faulty<T> {
         self.faults.around(self.inner.trim(partition, below)).await
     }
 
+    async fn reclaim(&self) -> Result<()> {
+        self.faults.around(self.inner.reclaim()).await
+    }
+
     fn partitions_share_appends(&self) -> bool {
         self.inner.partitions_share_appends()
     }

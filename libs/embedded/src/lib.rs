@@ -28,7 +28,7 @@ use penstock_backend::{Leases, Log, Result, Store};
 #[cfg(feature = "testing")]
 pub use crate::disk::SimulatedDisk;
 pub use crate::disk::{Disk, DiskFile, SystemDisk};
-use crate::leases::SoleLeases;
+pub use crate::leases::SoleLeases;
 use crate::lock::FolderLock;
 use crate::log::SegmentLog;
 pub use crate::log::{LogMeter, LogUsage};

@@ -73,6 +73,11 @@ impl SimulatedDisk {
         self.0.lock().operations_left = Some(operations);
     }
 
+    /// True once it fails every call.
+    pub fn has_stopped(&self) -> bool {
+        self.0.lock().operations_left == Some(0)
+    }
+
     /// On a full disk, a write that would lengthen a file lands in part and fails.
     pub fn set_full(&self, full: bool) {
         self.0.lock().full = full;

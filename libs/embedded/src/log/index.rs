@@ -8,7 +8,7 @@ use penstock_backend::{BackendError, NamespaceId, Offset, PartitionId, Result};
 use tokio::sync::Notify;
 
 use super::recent::Recent;
-use super::segment::Place;
+use super::segment::{Place, SEGMENT_HEADER_BYTES};
 use super::state::{State, TopicState};
 
 /// A frame, header included. Flat, so that it takes 16 bytes.
@@ -62,6 +62,12 @@ pub struct SegmentUsage {
     pub live_bytes: u64,
     /// No write to it is in progress or to come.
     pub sealed: bool,
+}
+
+impl SegmentUsage {
+    pub fn holds_trimmed(&self) -> bool {
+        self.file_bytes > self.live_bytes + SEGMENT_HEADER_BYTES as u64
+    }
 }
 
 #[derive(Default)]

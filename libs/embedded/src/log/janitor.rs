@@ -34,6 +34,8 @@ pub enum Change {
     Create(Topic),
     Delete(NamespaceId),
     Trim(PartitionId, Offset),
+    /// Copies this segment's live records forward and deletes it, however many they are.
+    Free(u64),
 }
 
 pub type Asked = (Change, oneshot::Sender<Result<()>>);
@@ -55,7 +57,12 @@ impl Janitor {
         let mut asked = Vec::new();
         while queue.blocking_recv_many(&mut asked, CHANGES_MAX) > 0 {
             let (changes, replies): (Vec<_>, Vec<_>) = asked.drain(..).unzip();
-            let outcomes = self.apply(&changes);
+            let mut outcomes = self.apply(&changes);
+            for (change, outcome) in changes.iter().zip(&mut outcomes) {
+                if let Change::Free(number) = *change {
+                    *outcome = self.free_segment(number).map(drop);
+                }
+            }
             let mut freed_any = self.tidy();
             for (reply, outcome) in replies.into_iter().zip(outcomes) {
                 let _ = reply.send(outcome);
@@ -97,18 +104,13 @@ impl Janitor {
         steps.iter().any(|step| matches!(step, Ok(true)))
     }
 
-    fn segments_where(&self, wanted: impl Fn(&SegmentUsage) -> bool) -> Vec<u64> {
-        let index = self.shared.index.lock();
-        index.segments.iter().filter(|(_, usage)| wanted(usage)).map(|(&number, _)| number).collect()
-    }
-
     fn delete_dead_segments(&self) -> Result<bool> {
         let Shared { disk, folder, index } = &*self.shared;
         let mut sealing = Ok(());
-        for number in self.segments_where(|usage| usage.live_bytes == 0 && !usage.sealed) {
+        for number in self.shared.segments_where(|usage| usage.live_bytes == 0 && !usage.sealed) {
             sealing = self.ask_writer(|reply| Request::Seal(number, reply));
         }
-        let dead = self.segments_where(|usage| usage.live_bytes == 0 && usage.sealed);
+        let dead = self.shared.segments_where(|usage| usage.live_bytes == 0 && usage.sealed);
         for &number in &dead {
             let path = segment::path(folder, number);
             unless_missing(disk.remove(&path)).doing("remove", &path)?;
@@ -123,9 +125,14 @@ impl Janitor {
     }
 
     fn free_stuck_segment(&mut self) -> Result<bool> {
-        let Some(number) = self.rounds.oldest_stuck(&self.shared.index.lock().segments) else {
+        let stuck = self.rounds.oldest_stuck(&self.shared.index.lock().segments);
+        stuck.map_or(Ok(false), |number| self.free_segment(number))
+    }
+
+    fn free_segment(&mut self, number: u64) -> Result<bool> {
+        if !self.shared.index.lock().segments.contains_key(&number) {
             return Ok(false);
-        };
+        }
         self.ask_writer(|reply| Request::Seal(number, reply))?;
         let mut live = Vec::new();
         for (id, partition) in self.shared.index.lock().partitions() {
@@ -163,6 +170,7 @@ impl Janitor {
 /// Makes a change in `staged`, which is copied from the index by the first change that needs a save.
 fn stage(change: Change, index: &mut Index, staged: &mut Option<State>) -> Result<()> {
     match change {
+        Change::Free(_) => {}
         Change::Create(topic) if staged.is_none() && index.topics.contains_key(&topic.namespace) => {}
         Change::Create(topic) => {
             let kept = vec![0..0; topic.partition_count.into()];

@@ -25,7 +25,7 @@ use penstock_backend::{
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use self::cursor::SegmentReader;
-use self::index::Index;
+use self::index::{Index, SegmentUsage};
 use self::janitor::{Asked, CHANGES_MAX, Change, Janitor};
 use self::state::StateFiles;
 use self::writer::{Append, Request, Writer};
@@ -45,6 +45,13 @@ struct Shared {
     disk: Arc<dyn Disk>,
     folder: PathBuf,
     index: Mutex<Index>,
+}
+
+impl Shared {
+    fn segments_where(&self, wanted: impl Fn(&SegmentUsage) -> bool) -> Vec<u64> {
+        let index = self.index.lock();
+        index.segments.iter().filter(|(_, usage)| wanted(usage)).map(|(&number, _)| number).collect()
+    }
 }
 
 pub struct SegmentLog {
@@ -138,6 +145,15 @@ impl Log for SegmentLog {
 
     async fn trim(&self, partition: PartitionId, below: Offset) -> Result<()> {
         self.change(Change::Trim(partition, below)).await
+    }
+
+    async fn reclaim(&self) -> Result<()> {
+        // Newest first, so that nothing is copied into a segment that is itself about to be freed. One at a time,
+        // so that trims get their turn.
+        for number in self.shared.segments_where(SegmentUsage::holds_trimmed).into_iter().rev() {
+            self.change(Change::Free(number)).await?;
+        }
+        Ok(())
     }
 
     fn partitions_share_appends(&self) -> bool {

@@ -1,8 +1,9 @@
 //! Plain and guarded cells, in `fjall`.
 
+use std::io::ErrorKind;
 use std::ops::Bound;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf, Bytes};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode};
@@ -45,23 +46,29 @@ pub struct Cells {
     guarded_cache: Arc<GuardedCache>,
     /// Held to change a guarded cell or to cache one. `fjall` syncs one write at a time in any case.
     guard: Mutex<()>,
+    /// Set by the first failed write, after which `fjall` takes no more: whether opening it again is safe.
+    may_reopen: OnceLock<bool>,
+}
+
+pub fn guarded_cache() -> Arc<GuardedCache> {
+    Arc::new(Cache::with_weighter(GUARDED_CACHE_CELLS, GUARDED_CACHE_BYTES, GuardedBytes))
 }
 
 impl Cells {
-    pub fn open(folder: PathBuf) -> Result<Self> {
+    pub fn open(folder: PathBuf, guarded_cache: Arc<GuardedCache>) -> Result<Self> {
         if !folder.try_exists().doing("open", &folder)? {
             // Made aside, because `fjall` cannot open a database whose creation was cut short.
             let unfinished = folder.with_extension("new");
             unless_missing(std::fs::remove_dir_all(&unfinished)).doing("remove", &unfinished)?;
             SystemDisk.create_folder(&unfinished).doing("create", &unfinished)?;
-            drop(Self::open_in_place(unfinished.clone())?);
+            drop(Self::open_in_place(unfinished.clone(), guarded_cache.clone())?);
             SystemDisk.rename(&unfinished, &folder).doing("create", &folder)?;
         }
         SystemDisk.sync_folder(&folder.join("..")).doing("sync the folder of", &folder)?;
-        Self::open_in_place(folder)
+        Self::open_in_place(folder, guarded_cache)
     }
 
-    fn open_in_place(folder: PathBuf) -> Result<Self> {
+    fn open_in_place(folder: PathBuf, guarded_cache: Arc<GuardedCache>) -> Result<Self> {
         let failed = |cause| failure("open", &folder, cause);
         let database = Database::builder(&folder)
             .cache_size(BLOCK_CACHE_BYTES)
@@ -81,13 +88,15 @@ impl Cells {
         let [plain, guarded] = KEYSPACES.map(|name| database.keyspace(name, options).map_err(failed));
         // A killed process may have left a write that is readable now, yet was never synced.
         database.persist(PersistMode::SyncAll).map_err(failed)?;
-        let guarded_cache =
-            Arc::new(Cache::with_weighter(GUARDED_CACHE_CELLS, GUARDED_CACHE_BYTES, GuardedBytes));
-        Ok(Self { plain: plain?, guarded: guarded?, database, guarded_cache, guard: Mutex::new(()), folder })
+        // The write that failed before a reopening may have landed.
+        guarded_cache.clear();
+        let (guard, may_reopen) = Default::default();
+        Ok(Self { plain: plain?, guarded: guarded?, database, guarded_cache, guard, may_reopen, folder })
     }
 
-    pub fn guarded_cache(&self) -> Arc<GuardedCache> {
-        self.guarded_cache.clone()
+    /// True once a write has failed in a way that opening the folder again puts right.
+    pub fn wants_reopening(&self) -> bool {
+        self.may_reopen.get() == Some(&true)
     }
 
     pub fn put(&self, row: &RowKey, column: &str, value: &[u8]) -> Result<()> {
@@ -160,7 +169,18 @@ impl Cells {
     fn commit(&self, fill: impl FnOnce(&mut OwnedWriteBatch)) -> Result<()> {
         let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
         fill(&mut batch);
-        batch.commit().map_err(|cause| failure("write", &self.folder, cause))
+        batch.commit().map_err(|cause| {
+            self.may_reopen.get_or_init(|| match &cause {
+                // After any other error the kernel may have dropped pages of the journal, and hide that it did.
+                fjall::Error::Io(cause) => matches!(
+                    cause.kind(),
+                    ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
+                ),
+                // A flush in the background failed. The journal is sound, and recovery drops unfinished tables.
+                cause => matches!(cause, fjall::Error::Poisoned),
+            });
+            failure("write", &self.folder, cause)
+        })
     }
 
     fn checked<T>(&self, read: fjall::Result<T>) -> Result<T> {
@@ -175,9 +195,10 @@ fn failure(verb: &str, folder: &std::path::Path, cause: fjall::Error) -> Backend
             BackendError::unavailable(doing, cause)
         }
         fjall::Error::Locked => BackendError::unavailable(doing, "another process has it open"),
-        fjall::Error::Poisoned => {
-            BackendError::unavailable(doing, "an earlier write failed; check the disk, then restart Penstock")
-        }
+        fjall::Error::Poisoned => BackendError::unavailable(
+            doing,
+            "an earlier write failed; make room on the disk, or if it has room, check it and restart Penstock",
+        ),
         fjall::Error::InvalidVersion(_) => BackendError::Unreadable(format!(
             "cannot {doing}: its format version is unknown; run a newer Penstock"
         )),

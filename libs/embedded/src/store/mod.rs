@@ -1,6 +1,7 @@
 //! The store: `fjall` for the cells that change, and a file for each write-once row.
 
 mod cells;
+mod reopening;
 mod rows;
 
 use std::path::Path;
@@ -11,7 +12,8 @@ use bytes::Bytes;
 use parking_lot::RwLock;
 use penstock_backend::{BackendError, Guarded, Result, RowKey, Store, Swap, Version};
 
-use self::cells::{Cells, GuardedCache};
+use self::cells::GuardedCache;
+use self::reopening::Reopening;
 use self::rows::Rows;
 use crate::disk::Disk;
 use crate::lock::FolderLock;
@@ -26,15 +28,15 @@ pub struct FolderStore {
 }
 
 struct Files {
-    cells: Cells,
+    cells: Reopening,
     rows: Rows,
 }
 
 impl FolderStore {
     pub fn open(folder: &Path, disk: Arc<dyn Disk>, lock: Arc<FolderLock>) -> Result<Self> {
-        let files =
-            Files { cells: Cells::open(folder.join("cells"))?, rows: Rows::open(folder.join("rows"), disk)? };
-        let guarded_cache = files.cells.guarded_cache();
+        let guarded_cache = cells::guarded_cache();
+        let cells = Reopening::open(folder.join("cells"), guarded_cache.clone())?;
+        let files = Files { cells, rows: Rows::open(folder.join("rows"), disk)? };
         Ok(Self { files: Arc::new(RwLock::new(Some(files))), guarded_cache, _lock: lock })
     }
 
@@ -74,41 +76,44 @@ fn check_key(key: &str) -> Result<()> {
 impl Store for FolderStore {
     async fn put_cell(&self, row: &RowKey, column: &str, value: Bytes) -> Result<()> {
         let column = column.to_owned();
-        self.blocking(row, move |files, row| files.cells.put(row, &column, &value)).await
+        self.blocking(row, move |files, row| files.cells.with(|cells| cells.put(row, &column, &value))).await
     }
 
     async fn get_cell(&self, row: &RowKey, column: &str) -> Result<Option<Bytes>> {
         let column = column.to_owned();
-        self.blocking(row, move |files, row| files.cells.get(row, &column)).await
+        self.blocking(row, move |files, row| files.cells.with(|cells| cells.get(row, &column))).await
     }
 
     async fn page_cells(&self, row: &RowKey, after: &str, limit: usize) -> Result<Vec<(String, Bytes)>> {
         let after = after.to_owned();
-        self.blocking(row, move |files, row| files.cells.page(row, &after, limit)).await
+        self.blocking(row, move |files, row| files.cells.with(|cells| cells.page(row, &after, limit))).await
     }
 
     async fn delete_cell(&self, row: &RowKey, column: &str) -> Result<()> {
         let column = column.to_owned();
-        self.blocking(row, move |files, row| files.cells.delete(row, &column)).await
+        self.blocking(row, move |files, row| files.cells.with(|cells| cells.delete(row, &column))).await
     }
 
     async fn delete_cells(&self, row: &RowKey) -> Result<()> {
-        self.blocking(row, |files, row| files.cells.delete_row(row)).await
+        self.blocking(row, |files, row| files.cells.with(|cells| cells.delete_row(row))).await
     }
 
     async fn get_guarded(&self, row: &RowKey) -> Result<Option<Guarded>> {
         match self.guarded_cache.get(row) {
             Some(cell) => Ok(cell),
-            None => self.blocking(row, |files, row| files.cells.get_guarded(row)).await,
+            None => self.blocking(row, |files, row| files.cells.with(|cells| cells.get_guarded(row))).await,
         }
     }
 
     async fn swap_guarded(&self, row: &RowKey, expected: Version, value: Bytes) -> Result<Swap> {
-        self.blocking(row, move |files, row| files.cells.swap_guarded(row, expected, &value)).await
+        self.blocking(row, move |files, row| {
+            files.cells.with(|cells| cells.swap_guarded(row, expected, &value))
+        })
+        .await
     }
 
     async fn delete_guarded(&self, row: &RowKey) -> Result<()> {
-        self.blocking(row, |files, row| files.cells.delete_guarded(row)).await
+        self.blocking(row, |files, row| files.cells.with(|cells| cells.delete_guarded(row))).await
     }
 
     async fn put_blocks(&self, row: &RowKey, blocks: Vec<Bytes>) -> Result<()> {

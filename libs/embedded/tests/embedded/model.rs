@@ -1,4 +1,4 @@
-//! Random appends, trims, deletions, restarts and power cuts, against a list for each partition.
+//! Random appends, trims, reclaims, deletions, restarts and power cuts, against a list for each partition.
 
 use std::sync::Arc;
 
@@ -39,6 +39,7 @@ async fn step(log: &dyn Log, model: &Model, random: &mut StdRng) -> (Model, bool
             *slot = None;
             log.delete_topic(id(topic).namespace).await
         }
+        (_, 96..) => log.reclaim().await,
         (Some(partition), chance) if chance < if is_stuck { 4 } else { 50 } => {
             let below = random.random_range(0..=partition.records.len() * 2).min(partition.records.len());
             partition.start = partition.start.max(below);
