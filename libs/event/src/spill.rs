@@ -25,6 +25,12 @@ pub fn spill_key(device: &str, time: i64, hash: &str) -> String {
     format!("{DEVICES_FOLDER}/{}/values/{time:016x}-{hash}", DeviceKey::of(device))
 }
 
+/// The time of the event that a key from [`spill_key`] belongs to. `None` for any other key.
+pub fn spill_time(key: &str) -> Option<i64> {
+    let (digits, _) = key.split_once("/values/")?.1.split_once('-')?;
+    u64::from_str_radix(digits, 16).ok().map(|bits| bits as i64)
+}
+
 /// Where an uploaded file is kept. `None` if `id` is not one of ours: anyone may write an event of that kind.
 pub fn blob_key(device: &str, id: &str) -> Option<String> {
     let is_ours = id.len() == 32 && id.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));

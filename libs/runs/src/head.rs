@@ -74,6 +74,9 @@ pub struct Head {
     /// Where the log stood at the last request to compact, and at the last one that was carried out.
     pub compact_asked: Offset,
     pub compact_done: Offset,
+    /// The sequence and the time of that request. It covers nothing later, or it would never end under load.
+    pub compact_sequence: u64,
+    pub compact_arrival: i64,
 }
 
 impl Head {

@@ -6,6 +6,7 @@
 
 mod digest;
 mod error;
+mod garbage;
 mod head;
 mod merge;
 mod notes;

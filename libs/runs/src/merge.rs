@@ -6,7 +6,7 @@ use std::sync::Arc;
 use penstock_event::{Fields, Filter, Selection, TimeRange};
 use penstock_flow::compute;
 
-use crate::notes::Note;
+use crate::notes::{Note, Noted};
 use crate::plan::{Plan, window_around};
 use crate::windows::{day_of, windows_for};
 use crate::writer::{Lease, Writer, encode_blocks};
@@ -20,7 +20,7 @@ pub struct Merge {
     pub(crate) archive: Arc<[Run]>,
     pub(crate) conditions: Conditions,
     /// The rows that wait to be deleted, which share the merge's note.
-    pub(crate) garbage: Vec<String>,
+    pub(crate) garbage: Vec<Noted>,
 }
 
 pub struct Merged {
@@ -53,7 +53,8 @@ impl Merge {
             window => vec![window],
         };
 
-        garbage.extend(plan.inputs.iter().flat_map(Run::row_keys).chain(head.archive.clone()));
+        garbage
+            .extend(plan.inputs.iter().flat_map(Run::row_keys).chain(head.archive.clone()).map(Noted::from));
         let sequence = plan.inputs.iter().map(|run| run.sequence).max().unwrap_or_default();
         let ends = windows.iter().map(|window| window.map_or(i64::MAX, |window| window.last)).collect();
         let epoch = lease.epoch;

@@ -3,7 +3,7 @@
 //! After any error, drop the owner and acquire again. That raises the epoch, which abandons all work in progress
 //! and settles whether a swap that timed out had landed. Nothing is cleaned up on failure.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ use penstock_backend::{Offset, PartitionId, Swap, Version};
 use penstock_codec::encode_metadata;
 use penstock_event::{Batch, Builder, Fields, Filter, Selection, TimeRange};
 use penstock_flow::compute;
-use tokio::time::Instant;
 
+use crate::garbage::{Garbage, Origin};
 use crate::head::head_row;
-use crate::notes::{self, Note};
+use crate::notes::{self, Note, Noted};
 use crate::plan::plan;
 use crate::writer::{Block, Lease, Writer, encode_blocks};
 use crate::{
@@ -27,8 +27,7 @@ pub struct Owner {
     version: Version,
     head: Arc<Head>,
     archive: Arc<[Run]>,
-    /// Rows that the head does not name, and since when. Readers of older heads may still want them.
-    garbage: VecDeque<(Instant, String)>,
+    garbage: Garbage,
 }
 
 impl Owner {
@@ -38,23 +37,37 @@ impl Owner {
         let epoch = Epoch(head.epoch.0 + 1);
         let lease = Lease { runs: runs.clone(), partition, epoch, names_given: Arc::default() };
         let archive = runs.archive(partition.namespace, &head).await?;
-        let mut owner = Self { lease, version, head: Arc::new(head), archive, garbage: VecDeque::new() };
+        let mut owner = Self { lease, version, head: Arc::new(head), archive, garbage: Garbage::default() };
         owner.swap(|head| (head.epoch, head.owner) = (epoch, Some(instance.to_owned()))).await?;
         owner.adopt_notes().await?;
         Ok(owner)
     }
 
-    async fn adopt_notes(&mut self) -> Result<()> {
+    /// Takes over what former owners noted. A fenced one may go on writing for a while, so this is worth repeating.
+    /// Call only while no merge is in progress.
+    pub async fn adopt_notes(&mut self) -> Result<()> {
         let Lease { runs, partition, epoch, .. } = self.lease.clone();
         let mut found = notes::read_all(&runs, partition).await?;
-        // A later owner may already be at work, and its rows are not ours to judge.
+        if found.iter().any(|(column, _)| notes::epoch_of(column) > Some(epoch)) {
+            // A later owner is at work, and its rows are not ours to judge.
+            return Err(RunError::Fenced(partition));
+        }
         found.retain(|(column, _)| notes::epoch_of(column).is_some_and(|other| other < epoch));
-        let (columns, keys): (Vec<String>, Vec<Vec<String>>) = found.into_iter().unzip();
-        self.discard(keys.into_iter().flatten().collect());
-        if !self.garbage.is_empty() {
-            notes::write(&runs, partition, &Note::Upkeep.column(epoch), &self.garbage_keys()).await?;
+        let (columns, keys): (Vec<String>, Vec<Vec<Noted>>) = found.into_iter().unzip();
+        self.discard(keys.into_iter().flatten().collect(), Origin::Abandoned);
+        if !columns.is_empty() && !self.garbage.is_empty() {
+            notes::write(&runs, partition, &Note::Upkeep.column(epoch), &self.garbage.to_note()).await?;
         }
         self.delete_notes(&columns).await
+    }
+
+    /// Queues the rows of a merge that ended without a result, before the next one overwrites its note.
+    pub async fn abandon_merge(&mut self) -> Result<()> {
+        let own = Note::Upkeep.column(self.lease.epoch);
+        let found = notes::read_all(&self.lease.runs, self.lease.partition).await?;
+        let noted = found.into_iter().filter(|(column, _)| *column == own).flat_map(|(_, noted)| noted);
+        self.discard(noted.collect(), Origin::Abandoned);
+        Ok(())
     }
 
     pub fn head(&self) -> &Arc<Head> {
@@ -91,7 +104,8 @@ impl Owner {
             head.recent.extend(events);
             head.rejects.extend(rejects);
             if compact {
-                head.compact_asked = end.offset;
+                (head.compact_asked, head.compact_sequence) = (end.offset, sequence);
+                head.compact_arrival = end.arrival;
             }
         })
         .await
@@ -152,13 +166,14 @@ impl Owner {
     pub fn plan_merge(&self, conditions: Conditions) -> Option<Merge> {
         let plan = plan(&self.head, &self.archive, &conditions)?;
         let (lease, head, archive) = (self.lease.clone(), self.head.clone(), self.archive.clone());
-        Some(Merge { lease, plan, head, archive, conditions, garbage: self.garbage_keys() })
+        Some(Merge { lease, plan, head, archive, conditions, garbage: self.garbage.to_note() })
     }
 
     pub async fn commit(&mut self, merged: Merged) -> Result<()> {
         let Merged { epoch, plan, outputs, archive } = merged;
         assert_eq!(epoch, self.lease.epoch, "a later epoch may have swept the rows of this merge");
-        let replaced = plan.inputs.iter().flat_map(Run::row_keys).chain(self.head.archive.clone()).collect();
+        let replaced = plan.inputs.iter().flat_map(Run::row_keys).chain(self.head.archive.clone());
+        let replaced = replaced.map(Noted::from).collect();
         self.swap(|head| {
             head.blobs_unswept |= plan.erases;
             let runs = head.runs_mut(plan.shelf);
@@ -175,7 +190,7 @@ impl Owner {
         if let Some((_, archive)) = archive {
             self.archive = archive;
         }
-        self.discard(replaced);
+        self.discard(replaced, Origin::Replaced);
         Ok(())
     }
 
@@ -208,33 +223,40 @@ impl Owner {
     }
 
     /// Queues those of `keys` that the head does not name.
-    fn discard(&mut self, mut keys: HashSet<String>) {
-        for named in self.head.row_keys(&self.archive) {
-            keys.remove(&named);
+    fn discard(&mut self, keys: Vec<Noted>, origin: Origin) {
+        if keys.is_empty() {
+            return;
         }
-        let now = Instant::now();
-        self.garbage.extend(keys.into_iter().map(|key| (now, key)));
+        let named: HashSet<String> = self.head.row_keys(&self.archive).collect();
+        for unnamed in keys.into_iter().filter(|noted| !named.contains(&noted.key)) {
+            self.garbage.add(unnamed, origin);
+        }
     }
 
-    fn garbage_keys(&self) -> Vec<String> {
-        self.garbage.iter().map(|(_, key)| key.clone()).collect()
-    }
-
-    pub fn oldest_garbage(&self) -> Option<Instant> {
-        self.garbage.front().map(|(since, _)| *since)
+    pub fn has_garbage(&self) -> bool {
+        !self.garbage.is_empty()
     }
 
     /// Deletes the rows that have gone unnamed for `grace`.
     pub async fn delete_garbage(&mut self, grace: Duration) -> Result<()> {
-        let due = self.garbage.iter().take_while(|(since, _)| since.elapsed() >= grace).count();
-        let keys = self.garbage.drain(..due).map(|(_, key)| key).collect();
-        self.lease.runs.delete_rows(self.lease.partition.namespace, keys).await
+        self.lease.runs.delete_rows(self.lease.partition.namespace, self.garbage.take_due(grace)).await
     }
 
-    /// For an owner with no garbage and no job in progress: leaves the next one nothing to look into.
-    pub async fn release(&self) -> Result<()> {
-        assert!(self.garbage.is_empty());
-        self.delete_notes(&[Note::Flush, Note::Upkeep].map(|note| note.column(self.lease.epoch))).await
+    /// Leaves only the rows that the head names. Call only while no merge is in progress.
+    pub async fn delete_all_garbage(&mut self) -> Result<()> {
+        self.adopt_notes().await?;
+        self.lease.runs.delete_rows(self.lease.partition.namespace, self.garbage.take_all()).await
+    }
+
+    /// Leaves the next owner nothing to look into, unless there is garbage: then it gives false. Call only while
+    /// no merge is in progress.
+    pub async fn release(&mut self) -> Result<bool> {
+        self.adopt_notes().await?;
+        if self.has_garbage() {
+            return Ok(false);
+        }
+        self.delete_notes(&[Note::Flush, Note::Upkeep].map(|note| note.column(self.lease.epoch))).await?;
+        Ok(true)
     }
 
     async fn delete_notes(&self, columns: &[String]) -> Result<()> {

@@ -16,7 +16,7 @@ pub enum Urgency {
     Busy,
     /// None have for a while: leave few runs for reads.
     Settled,
-    /// Leave one run in each window, and nothing erased or expired.
+    /// Of what was there when asked, leave one run in each window, and nothing erased or expired.
     Compact,
 }
 
@@ -48,23 +48,35 @@ impl Conditions {
         }
     }
 
-    fn delay(&self) -> i64 {
-        if self.urgency == Urgency::Compact { 0 } else { self.erase_delay }
+    fn delay(&self, head: &Head) -> i64 {
+        match self.urgency {
+            Urgency::Compact => self.now.saturating_sub(head.compact_arrival).clamp(0, self.erase_delay),
+            _ => self.erase_delay,
+        }
     }
 
-    /// The oldest deletes: those that must now be carried out.
+    /// Whether a compaction in progress covers what has this sequence.
+    fn compacts(&self, head: &Head, sequence: u64) -> bool {
+        self.urgency == Urgency::Compact && sequence <= head.compact_sequence
+    }
+
+    fn compacted_count(&self, head: &Head, runs: &[Run]) -> usize {
+        runs.iter().filter(|run| self.compacts(head, run.sequence)).count()
+    }
+
+    /// The oldest deletes: those that must now be carried out. A later one is not added to them, or a steady
+    /// flow of deletes would start the rewrite over for ever.
     pub(crate) fn due_deletes<'a>(&self, head: &'a Head) -> &'a [Delete] {
-        if self.urgency == Urgency::Compact || head.deletes.len() >= PENDING_DELETES_MAX {
-            return &head.deletes;
-        }
-        let waited =
-            head.deletes.iter().take_while(|delete| delete.arrival <= self.now - self.erase_delay).count();
-        &head.deletes[..waited]
+        let is_due = |delete: &&Delete| {
+            self.compacts(head, delete.sequence) || delete.arrival <= self.now - self.erase_delay
+        };
+        let crowding = if head.deletes.len() >= PENDING_DELETES_MAX { PENDING_DELETES_MAX } else { 0 };
+        &head.deletes[..head.deletes.iter().take_while(is_due).count().max(crowding)]
     }
 
     fn must_rewrite(&self, runs: &[Run], shelf: Shelf, head: &Head) -> bool {
         runs.iter().any(|run| {
-            run.time.first < self.oldest_kept_on(shelf).saturating_sub(self.delay())
+            run.time.first < self.oldest_kept_on(shelf).saturating_sub(self.delay(head))
                 || self.due_deletes(head).iter().any(|delete| delete.may_hide_part_of(run, shelf))
         })
     }
@@ -84,16 +96,16 @@ pub(crate) fn plan(head: &Head, archive: &[Run], conditions: &Conditions) -> Opt
 
 fn choose_from_head<'a>(head: &'a Head, shelf: Shelf, conditions: &Conditions) -> Option<&'a [Run]> {
     let runs = head.runs(shelf);
-    let count_min = match (conditions.urgency, shelf) {
-        (Urgency::Busy, _) => conditions.merge_runs,
-        (Urgency::Compact, Shelf::Events) => 1,
-        _ => 2,
-    };
-    if conditions.must_rewrite(runs, shelf, head) {
+    let count_min = if conditions.urgency == Urgency::Settled { 2 } else { conditions.merge_runs };
+    // Events move on into windows, while the other shelves keep their one run here.
+    let left_by_compaction = usize::from(shelf != Shelf::Events);
+    if conditions.must_rewrite(runs, shelf, head)
+        || conditions.compacted_count(head, runs) > left_by_compaction
+    {
         Some(runs)
     } else if runs.len() < count_min {
         None
-    } else if shelf == Shelf::Events || conditions.urgency == Urgency::Compact {
+    } else if shelf == Shelf::Events {
         Some(runs)
     } else {
         worth_merging(runs, SETTLED_GROWTH)
@@ -111,10 +123,8 @@ fn choose_from_archive<'a>(head: &Head, archive: &'a [Run], conditions: &Conditi
         conditions.urgency > Urgency::Busy || flushes_since > 8 * conditions.merge_runs as u64
     };
     let within_window = windows().find_map(|runs| {
-        if conditions.must_rewrite(runs, Shelf::Events, head) {
+        if conditions.must_rewrite(runs, Shelf::Events, head) || conditions.compacted_count(head, runs) > 1 {
             Some(runs)
-        } else if conditions.urgency == Urgency::Compact {
-            Some(runs).filter(|runs| runs.len() > 1)
         } else {
             worth_merging(
                 runs,
@@ -177,12 +187,42 @@ mod tests {
 
     #[test]
     fn a_window_is_merged_only_when_the_pass_pays() {
-        let head = Head { sequence: 10, ..Head::default() };
+        let head = Head { sequence: 10, compact_sequence: 10, ..Head::default() };
         assert_eq!(merged_count(&head, &[1000, 10, 10, 10], Urgency::Busy, 0), 0);
         assert_eq!(merged_count(&head, &[1000, 10, 10, 10, 10], Urgency::Busy, 0), 4);
         assert_eq!(merged_count(&head, &[1000, 10, 10], Urgency::Settled, 0), 2);
         assert_eq!(merged_count(&head, &[1000, 20], Urgency::Settled, 0), 0);
         assert_eq!(merged_count(&head, &[1000, 20], Urgency::Compact, 0), 2);
+    }
+
+    #[test]
+    fn a_compaction_ends_though_events_keep_arriving_and_expiring() {
+        let head = Head { sequence: 1, compact_arrival: 50, recent: runs(&[10]), ..Head::default() };
+        let is_planned = |now, retention| {
+            let (urgency, oldest_kept) = (Urgency::Compact, now - retention);
+            plan(&head, &[], &Conditions { urgency, merge_runs: 8, now, oldest_kept, erase_delay: 100 })
+                .is_some()
+        };
+        assert!(!is_planned(90, 60), "its first event expired after the request");
+        assert!(is_planned(90, 40));
+    }
+
+    #[test]
+    fn a_flow_of_deletes_does_not_start_the_rewrite_over() {
+        let delete = |sequence| Delete {
+            device: "pump".into(),
+            time: TimeRange::ALL,
+            sequence,
+            arrival: 0,
+            end: Default::default(),
+        };
+        let head = Head { sequence: 400, deletes: (1..=400).map(delete).collect(), ..Head::default() };
+        let conditions =
+            Conditions { urgency: Urgency::Busy, merge_runs: 8, now: 0, oldest_kept: 0, erase_delay: 100 };
+        let mut archive = runs(&[1000]);
+        assert!(plan(&head, &archive, &conditions).is_some());
+        archive[0].deletes_applied = 300;
+        assert_eq!(plan(&head, &archive, &conditions), None);
     }
 
     #[test]

@@ -13,8 +13,9 @@ use quick_cache::sync::Cache;
 use serde::de::DeserializeOwned;
 
 use crate::head::head_row;
+use crate::plan::plan;
 use crate::run::BlockEntry;
-use crate::{Head, Result, Run, RunError, notes};
+use crate::{Conditions, Head, Result, Run, RunError, notes};
 
 /// Store calls in flight for one job: enough to hide a cluster's round trips.
 pub(crate) const CALLS_AT_ONCE: usize = 16;
@@ -110,6 +111,20 @@ impl RunStore {
         Ok(stream::iter(keys).map(delete).buffer_unordered(CALLS_AT_ONCE).try_collect().await?)
     }
 
+    /// Whether an owner would find anything to do in a partition that has no records. Changes nothing.
+    pub async fn has_upkeep(
+        &self,
+        partition: PartitionId,
+        head: &Head,
+        conditions: &Conditions,
+    ) -> Result<bool> {
+        let archive = self.archive(partition.namespace, head).await?;
+        Ok(plan(head, &archive, conditions).is_some()
+            || head.blobs_unswept
+            || !head.deletes.is_empty()
+            || !notes::read_all(self, partition).await?.is_empty())
+    }
+
     /// Removes all that a partition of a deleted namespace has stored. Safe to repeat after a failure.
     pub async fn erase(&self, partition: PartitionId) -> Result<()> {
         let (namespace, head) = (partition.namespace, self.head(partition).await?);
@@ -119,7 +134,8 @@ impl RunStore {
             archive => archive?,
         };
         self.delete_rows(namespace, archive.iter().flat_map(Run::row_keys).collect()).await?;
-        let noted = notes::read_all(self, partition).await?.into_iter().flat_map(|(_, keys)| keys);
+        let noted = notes::read_all(self, partition).await?.into_iter().flat_map(|(_, noted)| noted);
+        let noted = noted.map(|noted| noted.key);
         self.delete_rows(namespace, head.row_keys(&[]).chain(noted).collect()).await?;
         self.store.delete_cells(&notes::row(partition)).await?;
         Ok(self.store.delete_guarded(&head_row(partition)).await?)

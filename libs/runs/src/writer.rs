@@ -9,7 +9,7 @@ use penstock_backend::{PartitionId, RowKey};
 use penstock_codec::{BLOCK_MEMORY_BYTES, encode_block, encode_metadata};
 use penstock_event::{Batch, Selection, TimeRange};
 
-use crate::notes::{self, Note};
+use crate::notes::{self, Note, Noted};
 use crate::run::{BlockEntry, part_key, run_name};
 use crate::run_store::CALLS_AT_ONCE;
 use crate::{Epoch, Result, Run, RunStore};
@@ -56,7 +56,7 @@ struct Draft {
 pub(crate) struct Writer {
     lease: Lease,
     note: Note,
-    noted: Vec<String>,
+    noted: Vec<Noted>,
     sequence: u64,
     deletes_applied: u64,
     windows: Vec<Option<TimeRange>>,
@@ -67,7 +67,7 @@ impl Writer {
     /// Makes a run for each of `windows` that gets blocks. `noted` holds the keys that must stay in the note.
     pub fn new(
         lease: Lease,
-        (note, noted): (Note, Vec<String>),
+        (note, noted): (Note, Vec<Noted>),
         windows: Vec<Option<TimeRange>>,
         sequence: u64,
         deletes_applied: u64,
@@ -114,7 +114,7 @@ impl Writer {
 
     async fn write(&mut self, rows: Vec<(String, Vec<Bytes>)>) -> Result<()> {
         let Lease { runs, partition, epoch, .. } = &self.lease;
-        self.noted.extend(rows.iter().map(|(key, _)| key.clone()));
+        self.noted.extend(rows.iter().map(|(key, _)| key.clone().into()));
         if !self.noted.is_empty() {
             notes::write(runs, *partition, &self.note.column(*epoch), &self.noted).await?;
         }

@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::{delete, post};
-use penstock_api::{ApiError, Node, PathParts, Result, Visit, json_response};
+use penstock_api::{ApiError, Caller, Node, PathParts, Result, Visit, json_response};
 use penstock_backend::{Edge, Offset, PartitionId};
 use penstock_catalog::Scope;
 use penstock_codec::{Command, encode_command};
@@ -31,15 +31,15 @@ pub(crate) fn routes() -> Router<Arc<Query>> {
         .route("/v1/devices/{device}", delete(erase))
 }
 
-async fn whole_namespace(node: &Node, mut visit: Visit) -> Result<Vec<PartitionId>> {
+async fn whole_namespace(node: &Node, mut visit: Visit) -> Result<Caller> {
     let caller = visit.authorize(node, Scope::Manage).await?;
     caller.require_whole_namespace().and(visit.params.finish())?;
-    Ok(partitions_of(&caller.namespace, None))
+    Ok(caller)
 }
 
 async fn flush(State(query): State<Arc<Query>>, visit: Visit) -> Result<Response> {
     let node = &query.node;
-    let all = whole_namespace(node, visit).await?;
+    let all = partitions_of(&whole_namespace(node, visit).await?.namespace, None);
     let flushed = async {
         let targets = unfinished(node, ends_of(node, all).await?, is_stored).await?;
         send(node, &Command::Flush, targets.iter().map(|(partition, _)| *partition)).await?;
@@ -51,16 +51,29 @@ async fn flush(State(query): State<Arc<Query>>, visit: Visit) -> Result<Response
 
 async fn compact(State(query): State<Arc<Query>>, visit: Visit) -> Result<Response> {
     let node = &query.node;
-    let all = whole_namespace(node, visit).await?;
+    let caller = whole_namespace(node, visit).await?;
     let compacted = async {
-        let mut targets = ends_of(node, all).await?;
+        let mut targets = ends_of(node, partitions_of(&caller.namespace, None)).await?;
         targets.retain(|(_, end)| *end > Offset(0));
         send(node, &Command::Compact, targets.iter().map(|(partition, _)| *partition)).await?;
         wait(node, targets, |head, end_before| head.compact_done > end_before).await?;
+        // Only the admin deletes namespaces, and a tenant should not wait for another's.
+        if caller.token.is_none() {
+            deleted_namespaces_erased(node).await?;
+        }
         Ok(node.log.reclaim().await?)
     };
     within(COMPACT_WAIT, "compaction, which goes on,", compacted).await?;
     Ok(json_response(StatusCode::OK, &json!({"compacted": true})))
+}
+
+/// Waits for those that were deleted before this call.
+async fn deleted_namespaces_erased(node: &Node) -> Result<()> {
+    node.catalog.refresh().await?;
+    let mut snapshots = node.catalog.changes();
+    let deleted = snapshots.borrow().deleted.clone();
+    let erased = snapshots.wait_for(|now| deleted.iter().all(|namespace| !now.deleted.contains(namespace)));
+    erased.await.map(drop).map_err(ApiError::unavailable)
 }
 
 async fn erase(

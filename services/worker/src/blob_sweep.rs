@@ -1,9 +1,9 @@
 //! Deletes the blobs and spilled values that no event of a partition points to any more.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 use penstock_backend::{BackendError, Edge, PartitionId};
-use penstock_event::{DEVICES_FOLDER, DeviceKey, Fields, Filter, TimeRange};
+use penstock_event::{DEVICES_FOLDER, DeviceKey, Fields, Filter, TimeRange, spill_time};
 use penstock_runs::{Conditions, Delete, LiveTail, Result, Shelf, Sweep, View};
 
 use crate::Worker;
@@ -19,6 +19,7 @@ pub(crate) struct BlobSweep {
     /// Objects written before this may go; for an erased device, before the time given with it.
     written_before: i64,
     erased: HashMap<DeviceKey, i64>,
+    oldest_kept: i64,
 }
 
 impl BlobSweep {
@@ -29,7 +30,8 @@ impl BlobSweep {
             partition_count: snapshot
                 .get(partition.namespace)
                 .map_or(0, |namespace| namespace.partition_count),
-            written_before: conditions.oldest_kept.max(conditions.now - UPLOAD_NANOS_MAX),
+            written_before: (conditions.oldest_kept + ROUNDING_NANOS).max(conditions.now - UPLOAD_NANOS_MAX),
+            oldest_kept: conditions.oldest_kept,
             erased: deletes.iter().map(|delete| (DeviceKey::of(&delete.device), delete.arrival)).collect(),
         }
     }
@@ -40,13 +42,15 @@ impl BlobSweep {
             .erased
             .get(&device)
             .map_or(self.written_before, |&erased| self.written_before.max(erased + ROUNDING_NANOS));
+        // An event that came late expires long before its value is old.
+        let has_expired = spill_time(key).is_some_and(|time| time < self.oldest_kept);
         self.partition_count > 0
             && device.partition(self.partition_count) == self.partition.number
-            && written < before
+            && (written < before || has_expired)
     }
 
-    async fn candidates(&self, worker: &Worker) -> Result<HashMap<String, i64>> {
-        let objects = worker.node.blobs.list(self.partition.namespace, DEVICES_FOLDER);
+    async fn candidates(&self, worker: &Worker, folder: &str) -> Result<HashMap<String, i64>> {
+        let objects = worker.node.blobs.list(self.partition.namespace, folder);
         Ok(objects
             .try_filter(|(key, written)| std::future::ready(self.may_go(key, *written)))
             .try_collect()
@@ -54,7 +58,7 @@ impl BlobSweep {
     }
 
     pub async fn run(self, worker: &Worker, live: &LiveTail) -> Result<()> {
-        let (node, mut unused) = (&worker.node, self.candidates(worker).await?);
+        let (node, mut unused) = (&worker.node, self.candidates(worker, DEVICES_FOLDER).await?);
         if unused.is_empty() {
             return Ok(());
         }
@@ -75,10 +79,13 @@ impl BlobSweep {
                 }
             }
         }
-        // One that was written again meanwhile belongs to a new event.
-        for (key, written) in self.candidates(worker).await? {
-            if unused.get(&key) == Some(&written) {
-                node.blobs.delete(self.partition.namespace, &key).await?;
+        // One that was written again meanwhile belongs to a new event, so each folder gets a last look.
+        let folders: HashSet<&str> = unused.keys().filter_map(|key| Some(key.rsplit_once('/')?.0)).collect();
+        for folder in folders {
+            for (key, written) in self.candidates(worker, folder).await? {
+                if unused.get(&key) == Some(&written) {
+                    node.blobs.delete(self.partition.namespace, &key).await?;
+                }
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Erases deleted namespaces. Any worker may, and several at once do no harm.
+//! Erases deleted namespaces and frees trimmed records. Any worker may, and several at once do no harm.
 
 use std::time::Duration;
 
@@ -27,6 +27,21 @@ pub(crate) async fn erase_deleted_namespaces(node: &Node) {
                     tracing::warn!(%error, id = %namespace.id, "will try again to erase a deleted namespace")
                 }
             }
+        }
+    }
+}
+
+/// Left alone, a log frees a file only once little in it is live, which on a quiet server may be never. Never returns.
+pub(crate) async fn reclaim_log(node: &Node, period: Duration) {
+    // Also for the first look, since a process may not live as long as a period.
+    let soon = period.min(Duration::from_secs(60));
+    let mut pause = soon;
+    loop {
+        tokio::time::sleep(pause).await;
+        let outcome = node.log.reclaim().await;
+        pause = if outcome.is_ok() { period } else { soon };
+        if let Err(error) = outcome {
+            tracing::warn!(%error, "will try again to free the log's trimmed records");
         }
     }
 }

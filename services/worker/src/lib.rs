@@ -3,8 +3,10 @@
 mod blob_sweep;
 mod janitor;
 mod metrics;
+mod parked;
 mod partition;
 mod resume;
+mod stall;
 mod strain;
 mod supervisor;
 mod tail_pool;
@@ -52,12 +54,19 @@ impl Default for Settings {
             // Longer than the 10 s for which Cassandra may leave its commit log unsynced.
             trim_delay: Duration::from_secs(30),
             run_grace: Duration::from_secs(120),
-            // With the hourly look at idle partitions and the rewrite itself, well inside a day.
             erase_delay: Duration::from_secs(12 * 3600),
             hold_bytes: 256 << 20,
             unstored_bytes: 1 << 30,
             stall_limit: Duration::from_secs(60),
         }
+    }
+}
+
+impl Settings {
+    /// Rewriting starts after half of `erase_delay`. Each step around it may wait this long: the look at an idle
+    /// partition, the grace of the replaced rows, and the freeing of the log's files. The rest is for the work.
+    fn erasure_step(&self) -> Duration {
+        (self.erase_delay / 12).max(Duration::from_millis(100))
     }
 }
 
@@ -69,7 +78,7 @@ pub struct Worker {
     tails: TailPool,
     /// Half the cores at most, so that merging leaves room for ingest.
     merge_slots: Semaphore,
-    stall: supervisor::Stall,
+    stall: stall::Stall,
 }
 
 impl Worker {
@@ -92,6 +101,7 @@ impl Worker {
         tokio::select! {
             () = supervisor::supervise(&self, &stop) => {}
             () = janitor::erase_deleted_namespaces(&self.node) => {}
+            () = janitor::reclaim_log(&self.node, self.settings.erasure_step()) => {}
         }
         if let Err(error) = self.leases.leave().await {
             tracing::warn!(%error, "could not hand the leases back; they will expire");

@@ -47,3 +47,19 @@ pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 pub(crate) fn declare() {
     LazyLock::force(&METRICS);
 }
+
+/// Counts a partition as halted until dropped.
+pub(crate) struct Halted(());
+
+impl Halted {
+    pub fn count() -> Self {
+        METRICS.partitions_halted.inc();
+        Self(())
+    }
+}
+
+impl Drop for Halted {
+    fn drop(&mut self) {
+        METRICS.partitions_halted.dec();
+    }
+}

@@ -4,22 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
-use penstock_backend::{LogRecord, Offset, PartitionId};
+use penstock_backend::{BackendError, LogRecord, Offset, PartitionId};
 use penstock_codec::{Command, DecodeError, Record, RecordBody, checksum_of};
 use penstock_runs::{Checkpoint, LiveTail, Owner, Result, Tail};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use crate::Worker;
-use crate::metrics::METRICS;
+use crate::metrics::{Halted, METRICS};
 use crate::resume::{report_break, resume};
 use crate::strain::Strain;
 use crate::tail_pool::Share;
 use crate::trimmer::Trimmer;
 use crate::upkeep::Job;
+use crate::{Worker, parked};
 
 /// A swap costs Cassandra milliseconds, so with many trickling partitions the flush age stretches.
 const AGED_FLUSHES_PER_SECOND: u32 = 50;
+
+/// A cursor that is silent for less may only be slow.
+const SILENCE_MIN: Duration = Duration::from_secs(10);
 
 pub(crate) struct Partition<'a> {
     pub worker: &'a Arc<Worker>,
@@ -28,7 +31,13 @@ pub(crate) struct Partition<'a> {
     pub live: Arc<LiveTail>,
     pub trimmer: Trimmer,
     pub job: Option<Job>,
+    /// Whether `job` is a merge.
+    pub is_merging: bool,
+    /// When a merge last met a row that it could not read.
+    pub merges_halted: Option<(Instant, Halted)>,
     pub last_record: Instant,
+    /// The log reaches at least this far, whatever the cursor says.
+    pub known_end: Offset,
     share: Share<'a>,
     strain: Strain,
     /// When the tail's first record was taken up, and when it had arrived.
@@ -43,7 +52,10 @@ pub(crate) async fn work(worker: &Arc<Worker>, id: PartitionId, stop: &Cancellat
         live: worker.node.live_tails.publish(id, Tail::new(owner.head().clone())),
         trimmer: Trimmer::new(held.start),
         job: None,
+        is_merging: false,
+        merges_halted: None,
         last_record: Instant::now(),
+        known_end: held.end,
         share: worker.tails.join(id),
         strain: Strain::default(),
         tail_began: None,
@@ -51,12 +63,14 @@ pub(crate) async fn work(worker: &Arc<Worker>, id: PartitionId, stop: &Cancellat
         id,
         owner,
     };
-    let mut tick = tokio::time::interval((worker.settings.flush_age / 4).min(Duration::from_secs(1)));
+    let mut tick = tokio::time::interval(
+        (worker.settings.flush_age / 4).clamp(Duration::from_millis(1), Duration::from_secs(1)),
+    );
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let stopped = stop.cancelled();
     tokio::pin!(stopped);
     loop {
-        let (tail_bytes, next_offset) = partition.tail_state();
+        let tail_bytes = partition.tail_state().0;
         let is_reading = !partition.is_far_behind_with_merges();
         let record = async {
             partition.share.room(tail_bytes).await;
@@ -67,7 +81,7 @@ pub(crate) async fn work(worker: &Arc<Worker>, id: PartitionId, stop: &Cancellat
             () = &mut stopped => break partition.flush().await?,
             () = partition.share.asked_to_flush() => partition.flush().await?,
             Some(outcome) = OptionFuture::from(partition.job.as_mut()) => partition.finish_job(outcome).await?,
-            _ = tick.tick() => if partition.tick(next_offset >= held.end).await? { break },
+            _ = tick.tick() => if partition.tick().await? { break },
             record = record, if is_reading => partition.apply(record?).await?,
         }
         // A long backlog is always ready, and must not keep the thread from requests.
@@ -82,14 +96,18 @@ impl Partition<'_> {
         (tail.memory_bytes(), tail.end.offset)
     }
 
-    /// The head must stay small, so past twice the soft limit the log waits.
-    fn is_far_behind_with_merges(&self) -> bool {
-        self.job.is_some() && Strain::merge_backlog(self.owner.head(), &self.worker.settings).level >= 2.0
+    /// The head must stay small, so past twice the soft limit the log waits. Not for a sweep of blobs, which
+    /// itself waits for the log.
+    pub fn is_far_behind_with_merges(&self) -> bool {
+        self.is_merging && Strain::merge_backlog(self.owner.head(), &self.worker.settings).level >= 2.0
     }
 
     async fn apply(&mut self, record: LogRecord) -> Result<()> {
         let before = self.live.tail.read().end;
         if record.offset != before.offset {
+            // This swap fails if it was a later owner that stored and trimmed the missing records. Going on would
+            // then show reads a tail with a hole in it.
+            self.store_tail(false).await?;
             report_break(before.offset, record.offset);
         }
         let mut end =
@@ -105,7 +123,7 @@ impl Partition<'_> {
                     .at(format_args!("record {} of partition {}", record.offset, self.id))
                     .into());
             }
-            Err(error) => self.park(&record, &error).await.map(|()| None)?,
+            Err(error) => parked::park(&self.worker.node, self.id, &record, &error).await.map(|()| None)?,
         };
         self.last_record = Instant::now();
         self.trimmer.count(record.bytes.len());
@@ -127,17 +145,14 @@ impl Partition<'_> {
         }
         self.live.progress.send_replace(Some(end.offset));
         match body {
-            Some(RecordBody::Command(command)) => self.store_tail(command == Command::Compact).await,
+            Some(RecordBody::Command(Command::Compact)) => {
+                // The retention may have been changed just before, through another process.
+                self.worker.node.catalog.refresh().await?;
+                self.store_tail(true).await
+            }
+            Some(RecordBody::Command(_)) => self.store_tail(false).await,
             _ => Ok(()),
         }
-    }
-
-    async fn park(&self, record: &LogRecord, error: &DecodeError) -> Result<()> {
-        let key = format!("parked/{}-{}-{:08x}", self.id.number, record.offset, checksum_of(&record.bytes));
-        self.worker.node.blobs.put(self.id.namespace, &key, record.bytes.clone()).await?;
-        METRICS.records_parked.inc();
-        tracing::error!(%error, key, "moved a corrupt record to object storage, and went on");
-        Ok(())
     }
 
     async fn flush(&mut self) -> Result<()> {
@@ -169,7 +184,7 @@ impl Partition<'_> {
     }
 
     /// True once the partition is idle and has left nothing behind.
-    async fn tick(&mut self, has_read_backlog: bool) -> Result<bool> {
+    async fn tick(&mut self) -> Result<bool> {
         let worker = self.worker;
         let age = worker
             .settings
@@ -181,7 +196,16 @@ impl Partition<'_> {
         let next_offset = self.tail_state().1;
         let reading = self.strain.measure(worker, self.id, self.owner.head(), next_offset).await;
         worker.node.flow.report(self.id, Some(reading));
-        self.upkeep(has_read_backlog && self.tail_began.is_none()).await
+        let is_drained = next_offset >= self.known_end && self.tail_began.is_none();
+        if is_drained {
+            worker.stall.note_drained(self.id);
+        } else if self.tail_began.is_none()
+            && !self.is_merging
+            && self.last_record.elapsed() > (worker.settings.stall_limit / 2).max(SILENCE_MIN)
+        {
+            return Err(BackendError::unavailable("read the log", "it has records, and gives none").into());
+        }
+        self.upkeep(is_drained).await
     }
 }
 

@@ -29,8 +29,9 @@ pub(crate) async fn resume(
         }
     }
     // Reading a record twice is harmless, so start over from the oldest.
-    report_break(checkpoint.offset, start);
     owner.restart_at(start).await?;
+    // After the swap, which fails if it was a later owner that trimmed the log.
+    report_break(checkpoint.offset, start);
     Ok((worker.reader.cursor(partition, start)?, start..end))
 }
 

@@ -7,7 +7,6 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use foldhash::HashMap;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use parking_lot::Mutex;
 use penstock_backend::{BackendError, Offset, PartitionId};
 use penstock_runs::{Result, RunError};
 use tokio::sync::Notify;
@@ -16,25 +15,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::metrics::METRICS;
-use crate::{Worker, partition};
+use crate::metrics::{Halted, METRICS};
+use crate::{Worker, partition, upkeep};
 
-/// A long look for events past their retention in partitions that nothing writes to.
-const EXPIRY_LOOKS_PER_ERASE_DELAY: u32 = 12;
 /// Long enough for the group to give the partitions to other workers.
 const STAND_ASIDE: Duration = Duration::from_secs(5);
 /// Unreadable data needs an operator, so trying more often would only fill the log.
-const HALT: Duration = Duration::from_secs(60);
-
-/// Since when every attempt of this worker has failed.
-#[derive(Default)]
-pub(crate) struct Stall(Mutex<Option<Instant>>);
-
-impl Stall {
-    pub fn note_progress(&self) {
-        *self.0.lock() = None;
-    }
-}
+pub(crate) const HALT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Default)]
 struct Handle {
@@ -50,8 +37,8 @@ pub(crate) async fn supervise(worker: &Arc<Worker>, stop: &CancellationToken) {
         interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
         interval
     };
-    let mut expiry_look =
-        every((worker.settings.erase_delay / EXPIRY_LOOKS_PER_ERASE_DELAY).max(Duration::from_secs(1)));
+    // For events past their retention in partitions that nothing writes to.
+    let mut expiry_look = every(worker.settings.erasure_step());
     let (mut stall_look, mut aside_until) = (every(STAND_ASIDE), Instant::now());
     let mut competing = None;
     loop {
@@ -91,6 +78,7 @@ pub(crate) async fn supervise(worker: &Arc<Worker>, stop: &CancellationToken) {
                 Some(partition) = tending.next() => {
                     METRICS.lease_moves.inc();
                     handles.remove(&partition);
+                    worker.stall.note_drained(partition);
                     if held.borrow().contains(&partition) {
                         break;
                     }
@@ -99,7 +87,7 @@ pub(crate) async fn supervise(worker: &Arc<Worker>, stop: &CancellationToken) {
                     handles.iter().filter(|(partition, _)| has_retention(partition)).for_each(|(_, handle)| handle.wake.notify_one());
                 }
                 _ = stall_look.tick() => {
-                    if worker.stall.0.lock().take_if(|since| since.elapsed() > worker.settings.stall_limit).is_some() {
+                    if worker.stall.take_if_longer(worker.settings.stall_limit) {
                         tracing::warn!("this worker is making no progress, so it offers its partitions to the others");
                         aside_until = Instant::now() + STAND_ASIDE;
                         break;
@@ -124,11 +112,19 @@ async fn tend(
     let mut seen = Offset(0);
     while !handle.revoked.is_cancelled() && !stop.is_cancelled() {
         let some_record = async { worker.reader.cursor(partition, seen)?.next().await };
+        let expiry = async {
+            loop {
+                handle.wake.notified().await;
+                if Box::pin(upkeep::look_at_idle(worker, partition)).await.unwrap_or(true) {
+                    break;
+                }
+            }
+        };
         tokio::select! {
             () = handle.revoked.cancelled() => break,
             () = stop.cancelled() => break,
-            () = handle.wake.notified() => {}
             // The task meets any error again, and backs off.
+            () = expiry => {}
             _ = some_record => {}
         }
         let namespace =
@@ -169,7 +165,7 @@ async fn keep_trying(worker: Arc<Worker>, partition: PartitionId, stop: Cancella
             stop.run_until_cancelled(sleep(HALT)).await?;
             continue;
         }
-        worker.stall.0.lock().get_or_insert(Instant::now());
+        worker.stall.note_failure(partition);
         if logged.is_none_or(|at| at.elapsed() > HALT) {
             tracing::warn!(%error, "acquiring the partition again; its records wait in the log");
             logged = Some(Instant::now());
@@ -178,20 +174,5 @@ async fn keep_trying(worker: Arc<Worker>, partition: PartitionId, stop: Cancella
             backoff = delays.build();
         }
         stop.run_until_cancelled(sleep(backoff.next().unwrap_or_default())).await?;
-    }
-}
-
-struct Halted;
-
-impl Halted {
-    fn count() -> Self {
-        METRICS.partitions_halted.inc();
-        Self
-    }
-}
-
-impl Drop for Halted {
-    fn drop(&mut self) {
-        METRICS.partitions_halted.dec();
     }
 }
