@@ -97,6 +97,11 @@ impl Process {
         Ok(Self { node, router, worker: worker.transpose()?, shares_backends: are_shared })
     }
 
+    /// Its routes, for callers that need no socket.
+    pub fn router(&self) -> Router {
+        self.router.clone()
+    }
+
     /// Once the node's `draining` is cancelled: answers the requests in progress, stores the tails, and returns.
     /// Dropping this instead is a crash.
     pub async fn run(self, listener: Listener) {

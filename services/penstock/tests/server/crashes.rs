@@ -1,6 +1,8 @@
 //! Stops, clean and not.
 
-use crate::start;
+use penstock_loadtest::{Crashes, Launch, crash};
+
+use crate::{PROGRAM, start};
 
 #[tokio::test]
 async fn sigterm_stores_the_tail_and_exits_cleanly() {
@@ -11,4 +13,12 @@ async fn sigterm_stores_the_tail_and_exits_cleanly() {
     server.restart().await.unwrap();
     assert_eq!(server.admin().status().await.unwrap().lag, 0);
     assert_eq!(server.admin().count().await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn kills_under_load_lose_and_double_nothing() {
+    let mut crashes = Crashes { rounds: 4, ..Crashes::default() };
+    crashes.pace.rate = Some(10_000);
+    let launch = Launch::new(PROGRAM).args(["--flush-age", "50ms", "--merge-runs", "2"]);
+    crash(&launch, crashes).await.unwrap().ensure_passed().unwrap();
 }

@@ -4,6 +4,7 @@
 mod blobs;
 mod crashes;
 mod devices;
+mod erasure;
 mod influx;
 mod overload;
 mod sender;
