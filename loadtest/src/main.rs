@@ -53,6 +53,14 @@ enum Command {
         /// [default: all but broker-loss]
         scenarios: Vec<Scenario>,
     },
+    /// Keep a steady load on many live streams, and measure their delay and the server's memory
+    #[group(skip)]
+    Subscribers {
+        #[command(flatten)]
+        server: ServerArgs,
+        #[command(flatten)]
+        subscribers: penstock_loadtest::Subscribers,
+    },
     /// Race Penstock against peers; without --binary, the peers race alone
     #[group(skip)]
     Bench {
@@ -157,6 +165,11 @@ async fn execute(command: Command) -> Result<()> {
         }
         Command::Chaos { server, chaos, scenarios } => {
             chaos.run_and_print(&server.launch().context("give --binary")?, &scenarios).await
+        }
+        Command::Subscribers { server, subscribers } => {
+            let report = subscribers.run(&server.launch().context("give --binary")?).await?;
+            println!("{report}");
+            report.ensure_none_missed()
         }
         Command::Bench { server, bench, json } => {
             let results = bench.run(server.launch(), |name, round| eprintln!("{name}: {round}")).await?;

@@ -93,6 +93,10 @@ impl Process {
         self.signal(Signal::CONT)
     }
 
+    pub fn rss_bytes(&self) -> Result<u64> {
+        read_proc_bytes(&format!("/proc/{}/status", self.id()), "VmRSS:")
+    }
+
     pub fn peak_rss_bytes(&self) -> Result<u64> {
         read_proc_bytes(&format!("/proc/{}/status", self.id()), "VmHWM:")
     }

@@ -8,6 +8,7 @@ mod node;
 pub mod openapi;
 mod params;
 mod probes;
+mod rules;
 mod tokens;
 mod visit;
 
@@ -36,6 +37,6 @@ pub fn router(node: Arc<Node>, roles: Router) -> Router {
             "see the Allow header for this route's methods",
         )
     };
-    let shared = probes::routes().merge(namespaces::routes()).merge(tokens::routes());
+    let shared = probes::routes().merge(namespaces::routes()).merge(tokens::routes()).merge(rules::routes());
     roles.merge(shared.with_state(node)).fallback(no_route).method_not_allowed_fallback(no_method)
 }

@@ -208,6 +208,7 @@ impl Catalog {
             created: self.clock.now(),
             settings,
             token_generation: 0,
+            rules: None,
         };
         let exists = || CatalogError::Exists { what: "namespace", name: name.to_owned() };
         self.refresh().await?;
@@ -263,7 +264,12 @@ impl Catalog {
     /// The last step of erasing a deleted namespace: drops its topic and what the catalog keeps for it.
     pub async fn forget_namespace(&self, id: NamespaceId) -> Result<()> {
         self.log.delete_topic(id).await?;
-        for row in [crate::tokens::row(id), crate::tokens::revoked_row(id), crate::positions::row(id)] {
+        for row in [
+            crate::tokens::row(id),
+            crate::tokens::revoked_row(id),
+            crate::positions::row(id),
+            crate::rules::row(id),
+        ] {
             self.store.delete_cells(&row).await?;
         }
         self.change(|directory| {

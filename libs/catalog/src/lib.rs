@@ -7,10 +7,13 @@ mod directory;
 mod error;
 mod namespace;
 mod positions;
+mod rules;
 mod token;
 mod tokens;
 
 pub use directory::{Catalog, DeletedNamespace, Snapshot};
 pub use error::{CatalogError, Result};
 pub use namespace::{DEFAULT_NAMESPACE, DEFAULT_PARTITIONS, Namespace, NamespaceSettings, check_name};
+pub use positions::{Bookmark, LogReader};
+pub use rules::{Rule, RuleId, Trigger};
 pub use token::{Grant, Scope, Token, TokenId};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use penstock_backend::{NamespaceId, Topic};
 use serde::{Deserialize, Serialize};
 
-use crate::{CatalogError, Result};
+use crate::{CatalogError, Result, RuleId};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 pub const DEFAULT_PARTITIONS: u16 = 16;
@@ -21,6 +21,8 @@ pub struct Namespace {
     pub settings: NamespaceSettings,
     /// Raised when a token is revoked or changed, so that every process forgets the ones it holds.
     pub token_generation: u64,
+    /// In the order of their names. `None` if it never had one, so that no worker looks for their state.
+    pub rules: Option<Vec<(String, RuleId)>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

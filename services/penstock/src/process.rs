@@ -121,6 +121,7 @@ impl Process {
         tokio::select! {
             () = serve => {}
             () = node.catalog.follow() => {}
+            () = node.catalog.announce_intake(), if self.shares_backends && !node.needs_store => {}
             () = node.flow.follow(&node.instance, self.shares_backends.then_some(&*node.store), &*node.clock) => {}
         }
     }

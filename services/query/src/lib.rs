@@ -1,13 +1,16 @@
 //! The query role: answers reads from the runs that heads name and from the tail of the log.
 
+mod arrivals;
 mod blobs;
 mod commands;
+mod consumers;
 mod count;
 mod events;
 mod follower;
 mod inspect;
 mod read;
 mod status;
+mod stream;
 
 use std::sync::Arc;
 
@@ -22,11 +25,27 @@ struct Query {
     node: Arc<Node>,
     followers: Arc<Followers>,
     reads: Arc<ReadCounts>,
+    hub: Arc<stream::Hub>,
+    cursors: Arc<consumers::Cursors>,
 }
 
 pub fn router(node: Arc<Node>) -> Result<Router> {
-    let query = Query { followers: Followers::start(&node)?, reads: Arc::default(), node };
-    let routes =
-        [events::routes, count::routes, blobs::routes, status::routes, commands::routes, inspect::routes];
+    let query = Query {
+        followers: Followers::start(&node)?,
+        reads: Arc::default(),
+        hub: stream::Hub::new(&node),
+        cursors: consumers::Cursors::start(&node),
+        node,
+    };
+    let routes = [
+        events::routes,
+        count::routes,
+        blobs::routes,
+        status::routes,
+        commands::routes,
+        inspect::routes,
+        stream::routes,
+        consumers::routes,
+    ];
     Ok(routes.into_iter().fold(Router::new(), |all, routes| all.merge(routes())).with_state(Arc::new(query)))
 }

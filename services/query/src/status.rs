@@ -66,6 +66,7 @@ async fn status(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<Res
         "limited_by": worst.measure,
         "stored_bytes": heads.iter().map(|head| head.stored_bytes()).sum::<u64>(),
         "heaviest_senders": senders.take(SENDERS_SHOWN).collect::<Value>(),
+        "consumers": crate::consumers::describe_all(node, &caller.namespace, &ends).await?,
         "partitions": described,
     });
     Ok(json_response(StatusCode::OK, &status))

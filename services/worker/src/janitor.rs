@@ -47,7 +47,10 @@ pub(crate) async fn reclaim_log(node: &Node, period: Duration) {
 }
 
 async fn erase(node: &Node, namespace: DeletedNamespace) -> Result<()> {
-    let partitions = stream::iter(namespace.topic().partitions()).map(|partition| node.runs.erase(partition));
+    let partitions = stream::iter(namespace.topic().partitions()).map(|partition| async move {
+        crate::rules::erase(&node.store, partition).await?;
+        node.runs.erase(partition).await
+    });
     partitions.buffer_unordered(PARTITIONS_AT_ONCE).try_collect::<()>().await?;
     node.blobs.delete_namespace(namespace.id).await?;
     Ok(node.catalog.forget_namespace(namespace.id).await?)

@@ -6,6 +6,7 @@ mod metrics;
 mod parked;
 mod partition;
 mod resume;
+mod rules;
 mod stall;
 mod strain;
 mod supervisor;
@@ -98,8 +99,9 @@ impl Worker {
 
     /// Once `stop` is cancelled: flushes every tail, hands the leases back, and returns.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let rules = rules::supervise(&self.node, &*self.leases, &stop);
         tokio::select! {
-            () = supervisor::supervise(&self, &stop) => {}
+            _ = futures::future::join(supervisor::supervise(&self, &stop), rules) => {}
             () = janitor::erase_deleted_namespaces(&self.node) => {}
             () = janitor::reclaim_log(&self.node, self.settings.erasure_step()) => {}
         }

@@ -2,13 +2,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod blobs;
+mod consumers;
 mod crashes;
 mod devices;
 mod erasure;
 mod influx;
 mod overload;
+mod rules;
 mod sender;
 mod settings;
+mod streams;
 mod tokens;
 mod writing;
 
