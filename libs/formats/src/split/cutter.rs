@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::json::JsonCutter;
+use super::json::{Endings, JsonCutter};
 use super::{Part, SplitError};
 use crate::body::Body;
 use crate::csv::layout::{self, Layout};
@@ -17,6 +17,8 @@ use crate::{Encoding, Format, WriteParams, line, sniff};
 
 /// With a repeated header, still under the 32 MB that a request may have.
 const BUFFER_BYTES_MAX: usize = 30_000_000;
+/// For all of a file's wrappers together. It also keeps a part that repeats one under a request's limit.
+const ENDING_BYTES_MAX: usize = 1 << 20;
 
 type Source<'a> = Box<dyn Read + Send + 'a>;
 
@@ -59,6 +61,8 @@ pub(super) struct Cutter<'a> {
     shape: Shape,
     opening: Opening,
     record_count: usize,
+    /// The room for endings that come late. There is none once parts are handed out.
+    ending_bytes_left: usize,
 }
 
 impl<'a> Cutter<'a> {
@@ -66,6 +70,7 @@ impl<'a> Cutter<'a> {
         source: impl Read + Send + 'a,
         params: &WriteParams,
         part_bytes: usize,
+        endings: Endings,
     ) -> Result<Self, SplitError> {
         let (input_bytes, mut params) = (Arc::new(AtomicU64::new(0)), params.clone());
         let (start, source) = peek(Counted(source, input_bytes.clone()), 4)?;
@@ -88,7 +93,7 @@ impl<'a> Cutter<'a> {
                 let header = Opening { record_count: count_line_ends(&bytes), bytes };
                 Shape::Csv { delimiter: layout.delimiter, header, header_end: layout.header.span.end }
             }),
-            _ => Shape::Json(JsonCutter::new(format, params.records_key.clone())),
+            _ => Shape::Json(JsonCutter::new(format, params.records_key.clone(), endings)),
         };
         Ok(Self {
             params,
@@ -100,7 +105,15 @@ impl<'a> Cutter<'a> {
             shape,
             opening: Opening::default(),
             record_count: 0,
+            ending_bytes_left: 0,
         })
+    }
+
+    /// Reads to the end, for another cutter with the same input and size of part.
+    pub fn into_endings(mut self) -> Result<Endings, SplitError> {
+        self.ending_bytes_left = ENDING_BYTES_MAX;
+        while matches!(self.shape, Shape::Json(_)) && self.next_part()?.is_some() {}
+        Ok(if let Shape::Json(json) = self.shape { json.endings } else { Endings::new() })
     }
 
     /// After an error there are no more parts.
@@ -119,6 +132,12 @@ impl<'a> Cutter<'a> {
                 if self.buffer.is_empty() && !matches!(&self.shape, Shape::Json(json) if json.is_in_array()) {
                     return Ok(None);
                 }
+                if let Shape::Json(json) = &mut self.shape
+                    && json.is_in_array()
+                {
+                    // Only to see how the wrapper ends.
+                    json.cut(&Body::utf8(&self.buffer).text, &mut self.opening);
+                }
                 body.append(&mut self.buffer);
                 break;
             }
@@ -129,6 +148,13 @@ impl<'a> Cutter<'a> {
                 return Err(SplitError::RecordTooLarge(self.record_count));
             }
             wanted = BUFFER_BYTES_MAX.min(2 * wanted);
+        }
+        if let Shape::Json(json) = &mut self.shape
+            && let Some((number, ending)) = json.late_ending.take()
+        {
+            let left = self.ending_bytes_left.checked_sub(ending.len());
+            self.ending_bytes_left = left.ok_or(SplitError::KeysAfterRecords)?;
+            json.endings.insert(number, ending);
         }
         Ok(Some(Part { body, record_offset, input_bytes: self.input_bytes.load(Ordering::Relaxed) }))
     }

@@ -1,5 +1,7 @@
 //! Cuts JSON between records, also inside an array or a wrapper that is too large for one request.
 
+use std::collections::BTreeMap;
+
 use penstock_event::Value;
 
 use super::cutter::Opening;
@@ -15,12 +17,22 @@ struct Array {
     /// The wrapper up to the array, if there is one.
     wrapper: String,
     wrapper_depth: usize,
+    /// Its place among the arrays that have been cut.
+    number: Option<usize>,
     /// The SenML base fields in force, as JSON.
     bases: [Vec<u8>; BASE_LABELS.len()],
     has_lost_bases: bool,
 }
 
+/// For each wrapper that is cut and has keys after its records: its text from the records' `]` on. Those keys
+/// apply to all its records, so every part of it must end that way.
+pub(super) type Endings = BTreeMap<usize, String>;
+
 pub(super) struct JsonCutter {
+    pub endings: Endings,
+    /// One that came after parts that lacked it.
+    pub late_ending: Option<(usize, String)>,
+    cut_array_count: usize,
     format: Format,
     records_key: Option<String>,
     array: Option<Array>,
@@ -29,8 +41,16 @@ pub(super) struct JsonCutter {
 }
 
 impl JsonCutter {
-    pub fn new(format: Format, records_key: Option<String>) -> Self {
-        Self { format, records_key, array: None, has_elements: false }
+    pub fn new(format: Format, records_key: Option<String>, endings: Endings) -> Self {
+        Self {
+            endings,
+            late_ending: None,
+            cut_array_count: 0,
+            format,
+            records_key,
+            array: None,
+            has_elements: false,
+        }
     }
 
     pub fn is_in_array(&self) -> bool {
@@ -51,6 +71,13 @@ impl JsonCutter {
                 if scanner.eat(b']') {
                     if !(0..array.wrapper_depth).all(|_| close_object(&mut scanner)) {
                         break;
+                    }
+                    let ending = &text[start..scanner.at];
+                    if let Some(number) = array.number
+                        && ending.contains(':')
+                        && !self.endings.contains_key(&number)
+                    {
+                        self.late_ending = Some((number, ending.into()));
                     }
                     (entered, self.array) = (None, None);
                 } else {
@@ -103,7 +130,14 @@ impl JsonCutter {
             end = scanner.at;
         }
         *opening = self.array.as_ref().map(Array::opening).unwrap_or_default();
-        let closing = self.array.as_ref().map(|array| format!("]{}", "}".repeat(array.wrapper_depth)));
+        let closing = self.array.as_mut().map(|array| {
+            if array.number.is_none() {
+                array.number = Some(self.cut_array_count);
+                self.cut_array_count += 1;
+            }
+            let known = array.number.and_then(|number| self.endings.get(&number)).cloned();
+            known.unwrap_or_else(|| format!("]{}", "}".repeat(array.wrapper_depth)))
+        });
         self.has_elements |= element_count > 0;
         (end, closing.unwrap_or_default(), self.has_elements.then_some(element_count))
     }

@@ -8,6 +8,7 @@ use std::io::{Read, Seek};
 use penstock_event::TimeRange;
 
 use self::cutter::Cutter;
+use self::json::Endings;
 use crate::rejects::DEVICE;
 use crate::sink::Findings;
 use crate::{BodyError, Context, Decoded, Format, TimeKey, WriteParams, sniff};
@@ -17,7 +18,7 @@ pub const PART_BYTES: usize = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SplitError {
-    #[error("cannot read the input: {0}")]
+    #[error("cannot read the input")]
     Read(#[from] std::io::Error),
     #[error(transparent)]
     Body(#[from] BodyError),
@@ -27,6 +28,10 @@ pub enum SplitError {
     RecordTooLarge(usize),
     #[error("the dates could be day first or month first; set date_order (--date-order) to dmy or mdy")]
     DateOrder,
+    #[error(
+        "the wrapper has keys after its records that cannot be sent with every part; move them before the records"
+    )]
+    KeysAfterRecords,
 }
 
 /// How a file is read, as its first part shows.
@@ -63,26 +68,36 @@ pub struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    /// The first part must show the date order and the decimal mark, if it depends on them.
+    /// The first part must show the date order and the decimal mark, if it depends on them. A wrapper that is
+    /// cut may have no keys after its records.
     pub fn new(
         source: impl Read + Send + 'a,
         params: &WriteParams,
         part_bytes: usize,
     ) -> Result<Self, SplitError> {
-        let mut cutter = Cutter::new(source, params, part_bytes)?;
+        Self::start(Cutter::new(source, params, part_bytes, Endings::new())?)
+    }
+
+    fn start(mut cutter: Cutter<'a>) -> Result<Self, SplitError> {
         let first = cutter.next_part()?;
         let (mut plan, findings) = survey(first.as_ref(), &cutter.params)?;
         settle(&mut plan.params, &findings)?;
         Ok(Self { cutter, plan, first })
     }
 
-    /// Reads ahead as far as it must to learn the date order and the decimal mark, then starts again.
+    /// Reads ahead as far as it must to learn the date order, the decimal mark and the keys that follow a
+    /// wrapper's records, then starts again.
     pub fn seekable(
         mut source: impl Read + Seek + Send + 'a,
         params: &WriteParams,
         part_bytes: usize,
     ) -> Result<Self, SplitError> {
-        let mut cutter = Cutter::new(&mut source, params, part_bytes)?;
+        let mut endings = Endings::new();
+        if params.records_key.is_some() {
+            endings = Cutter::new(&mut source, params, part_bytes, Endings::new())?.into_endings()?;
+            source.rewind()?;
+        }
+        let mut cutter = Cutter::new(&mut source, params, part_bytes, endings.clone())?;
         let mut findings = Findings::default();
         while let Some(part) = cutter.next_part()? {
             let (_, found) = survey(Some(&part), &cutter.params)?;
@@ -96,7 +111,7 @@ impl<'a> Splitter<'a> {
         let mut params = params.clone();
         settle(&mut params, &findings)?;
         source.rewind()?;
-        Self::new(source, &params, part_bytes)
+        Self::start(Cutter::new(source, &params, part_bytes, endings)?)
     }
 
     pub fn plan(&self) -> &Plan {

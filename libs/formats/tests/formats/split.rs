@@ -28,6 +28,13 @@ fn parts_of_any_size_read_as_the_whole_file_does() {
             format!("{{\"id\":\"a\",\"r\":{{\"all\":[{objects}],\"n\":[1]}}}}\n").repeat(2).into_bytes(),
         ),
         (
+            "records_key=r.all&tag_keys=site",
+            ["a", "b"]
+                .map(|id| format!("{{\"r\":{{\"all\":[{objects}]}},\"id\":\"{id}\",\"site\":\"{id}\"}}\n"))
+                .concat()
+                .into_bytes(),
+        ),
+        (
             "",
             format!(
                 "[{{\"bn\":\"p\",\"bt\":1.7e9}},{}]",
@@ -61,6 +68,15 @@ fn parts_of_any_size_read_as_the_whole_file_does() {
             found.sort();
             assert_eq!((found, input_bytes), (expected.clone(), input.len() as u64), "parts of {part_bytes}");
         }
+    }
+}
+
+#[test]
+fn a_stream_fails_on_keys_that_its_earlier_parts_lacked() {
+    let file = format!(r#"{{"id":"a","r":[{}],"kind":"env"}}"#, [r#"{"ts":1}"#; 9].join(","));
+    for part_bytes in 20..file.len() - 20 {
+        let last = Splitter::new(file.as_bytes(), &params("records_key=r"), part_bytes).unwrap().last();
+        assert!(matches!(last, Some(Err(SplitError::KeysAfterRecords))), "parts of {part_bytes}");
     }
 }
 
