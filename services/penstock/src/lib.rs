@@ -1,6 +1,7 @@
 //! The `penstock` program: its command line, its settings, and the wiring of roles to backends.
 
 mod admin_token;
+mod client;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod config;
@@ -30,6 +31,8 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    #[command(flatten)]
+    Client(Box<client::ClientCommand>),
     #[cfg(feature = "cluster")]
     #[command(subcommand)]
     Environment(Box<cluster::EnvironmentCommand>),
@@ -41,6 +44,7 @@ pub fn run() -> Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
+            Command::Client(command) => Ok(command.run().await),
             #[cfg(feature = "cluster")]
             Command::Environment(command) => command.run().await.map(|()| ExitCode::SUCCESS),
         }

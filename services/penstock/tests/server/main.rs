@@ -2,10 +2,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod blobs;
+mod command_line;
 mod consumers;
 mod crashes;
 mod devices;
 mod erasure;
+mod import;
 mod influx;
 mod overload;
 mod rules;
