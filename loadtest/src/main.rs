@@ -40,6 +40,9 @@ enum Command {
         /// The penstock program to start
         #[arg(long, value_name = "FILE", global = true)]
         binary: Option<PathBuf>,
+        /// One more flag for `penstock serve`, as in --serve=--tail-bytes=1MB
+        #[arg(long, value_name = "FLAG", global = true)]
+        serve: Vec<String>,
         #[command(subcommand)]
         scenario: penstock_loadtest::overload::Scenario,
     },
@@ -160,8 +163,8 @@ async fn execute(command: Command) -> Result<()> {
             println!("{report}");
             report.ensure_passed()
         }
-        Command::Overload { binary, scenario } => {
-            scenario.run(Launch::new(binary.context("give --binary")?)).await
+        Command::Overload { binary, serve, scenario } => {
+            scenario.run(Launch::new(binary.context("give --binary")?).args(serve)).await
         }
         Command::Chaos { server, chaos, scenarios } => {
             chaos.run_and_print(&server.launch().context("give --binary")?, &scenarios).await

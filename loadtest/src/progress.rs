@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 
 static SHOWN: AtomicBool = AtomicBool::new(false);
 
@@ -20,7 +20,7 @@ pub(crate) fn bar(label: &'static str, total: Option<u64>) -> ProgressBar {
         Some(_) => "{prefix:9} {wide_bar} {human_pos}/{human_len} events, {per_sec:0}, {eta} left",
         None => "{prefix:9} {spinner} {human_pos} events, {per_sec:0}, {elapsed}",
     };
-    ProgressBar::new(total.unwrap_or(u64::MAX))
+    ProgressBar::with_draw_target(total, ProgressDrawTarget::stderr())
         .with_style(ProgressStyle::with_template(template).expect("the templates are well formed"))
         .with_prefix(label)
         .with_finish(ProgressFinish::AndClear)

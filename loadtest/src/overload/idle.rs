@@ -28,7 +28,7 @@ pub struct Idle {
 }
 
 impl Idle {
-    pub(super) async fn run(&self, server: &Server, targets: &mut Targets) -> Result<()> {
+    pub(super) async fn run(&self, server: &mut Server, targets: &mut Targets) -> Result<()> {
         let mut tenants = Vec::new();
         for number in 0..self.namespaces {
             tenants.push(server.admin().create_tenant(&format!("idle-{number}")).await?);
@@ -44,6 +44,8 @@ impl Idle {
         }
         sleep(self.settle).await;
         self.measure(server, "each written to once", targets).await?;
+        server.restart().await?;
+        self.measure(server, "after a restart", targets).await?;
         for tenant in &tenants {
             verify(tenant, &trucks, &ledger_of(self.devices)).await?.ensure_intact()?;
         }

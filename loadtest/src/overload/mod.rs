@@ -33,7 +33,7 @@ impl Scenario {
             Self::SlowStore(scenario) => scenario.run(launch, &mut targets).await?,
             Self::Neighbour(scenario) => scenario.run(&launch.start().await?, &mut targets).await?,
             Self::Connections(scenario) => scenario.run(&launch.start().await?, &mut targets).await?,
-            Self::Idle(scenario) => scenario.run(&launch.start().await?, &mut targets).await?,
+            Self::Idle(scenario) => scenario.run(&mut launch.start().await?, &mut targets).await?,
         }
         ensure!(targets.missed == 0, "{} of the targets were missed", targets.missed);
         Ok(())

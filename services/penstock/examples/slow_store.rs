@@ -21,7 +21,7 @@ enum Command {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Command::Serve(serve) = Command::parse();
+    let Command::Serve(serve) = penstock::parse_settings()?;
     let rate = std::env::var("SLOW_STORE_BYTES_PER_SECOND").context("set SLOW_STORE_BYTES_PER_SECOND")?;
     let bytes_per_second = rate.parse()?;
     let slowed = |store| Arc::new(SlowStore { store, bytes_per_second, writing: Mutex::default() });

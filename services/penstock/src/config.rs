@@ -8,7 +8,7 @@ use clap::{Command, Parser};
 /// The commands that talk to backends. The rest talk to a server.
 const SERVER_COMMANDS: [&str; 2] = ["serve", "environment"];
 
-pub(crate) fn parse<T: Parser>() -> Result<T> {
+pub fn parse<T: Parser>() -> Result<T> {
     let mut command = on_server_commands(T::command(), &with_variables);
     if let Some(path) = config_path(&command) {
         let settings = read(&path, &command).with_context(|| format!("cannot use {}", path.display()))?;

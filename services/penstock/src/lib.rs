@@ -16,6 +16,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
+pub use crate::config::parse as parse_settings;
 pub use crate::listener::Listener;
 pub use crate::process::{Backends, Process, Role, Settings};
 pub use crate::serve::Serve;

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
+use axum::body::{Body, HttpBody};
+use futures::{StreamExt, TryFutureExt};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use penstock_backend::metrics;
@@ -153,9 +156,9 @@ async fn serve_http(
             .half_close(true)
             .max_header_size(HEADER_BYTES_MAX)
             .max_buf_size(BUFFER_BYTES_MAX);
-        let mut connection = std::pin::pin!(
-            http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router))
-        );
+        let routes = TowerToHyperService::new(router);
+        let service = service_fn(move |request| routes.call(request).map_ok(|reply| reply.map(taking_turns)));
+        let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(&mut stream), service));
         match draining.run_until_cancelled(connection.as_mut()).await {
             Some(outcome) => outcome?,
             None => {
@@ -171,4 +174,15 @@ async fn serve_http(
     };
     timeout(LINGER, Box::pin(linger)).await??;
     Ok(())
+}
+
+/// An export to a fast reader always has a next chunk, and would keep its thread from other requests.
+fn taking_turns(body: Body) -> Body {
+    if body.size_hint().exact().is_some() {
+        return body;
+    }
+    Body::from_stream(body.into_data_stream().then(async |chunk| {
+        tokio::task::yield_now().await;
+        chunk
+    }))
 }
