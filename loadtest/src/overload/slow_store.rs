@@ -101,7 +101,8 @@ impl SlowStore {
             "{report}\npressed   {} events stored a second, {percent:.0}% of unpressed",
             HumanCount(pressed as u64)
         );
-        println!("server    {paced} requests paced, at most {peak_mb} MB");
+        let setbacks = server.counter("penstock_backend_setbacks_total").await?;
+        println!("server    {paced} requests paced, {setbacks} backend calls set back, at most {peak_mb} MB");
         let highest = |third: usize| {
             memory.iter().skip(third * SAMPLES / 3).take(SAMPLES / 3).max().map_or(0.0, |&mb| mb as f64)
         };

@@ -37,11 +37,10 @@ struct SlowStore {
 #[async_trait]
 impl Store for SlowStore {
     async fn put_blocks(&self, row: &RowKey, blocks: Vec<Bytes>) -> Result<()> {
-        // A block at a time, so that a small flush does not wait for the whole row of a merge.
-        for block in &blocks {
-            let _turn = self.writing.lock().await;
-            tokio::time::sleep(Duration::from_secs_f64(block.len() as f64 / self.bytes_per_second)).await;
-        }
+        let bytes: usize = blocks.iter().map(Bytes::len).sum();
+        let turn = self.writing.lock().await;
+        tokio::time::sleep(Duration::from_secs_f64(bytes as f64 / self.bytes_per_second)).await;
+        drop(turn);
         self.store.put_blocks(row, blocks).await
     }
 

@@ -160,7 +160,9 @@ impl Partition<'_> {
     }
 
     async fn store_tail(&mut self, compact: bool) -> Result<()> {
+        let turn = self.worker.tails.turn_to_flush(self.tail_state().0).await;
         self.owner.flush(&self.live, compact).await?;
+        drop(turn);
         let events = self.live.tail.read().event_count() as u64;
         if let (Some((_, arrival)), Some(namespace), 1..) = (self.tail_began, self.namespace(), events) {
             METRICS.flushes.inc();

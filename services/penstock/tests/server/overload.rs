@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use penstock_loadtest::{ADMIN_TOKEN, Client, Method, Reply, Server, StatusCode, wait_for};
+use penstock_loadtest::{ADMIN_TOKEN, Client, Launch, Method, Reply, Server, StatusCode, wait_for};
 use rand::distr::{Alphanumeric, SampleString};
 use rand::prelude::*;
 use serde_json::{Value, json};
@@ -74,10 +74,21 @@ async fn status_of(stream: &mut TcpStream) -> String {
     String::from_utf8_lossy(&start[9..]).into()
 }
 
-/// Holds the one place for reads, since the reply is larger than a socket's buffers.
-async fn stalled_export(server: &Server) -> TcpStream {
+/// Kills `server`, and starts another on its folder.
+async fn successor(server: &Server, flags: &[&str]) -> Server {
+    server.kill().unwrap();
+    Launch::new(crate::PROGRAM).data(server.data()).args(flags.iter().copied()).start().await.unwrap()
+}
+
+/// Its export is larger than a socket's buffers.
+async fn start_with_one_place_for_reads() -> Server {
+    let server = start(&[]).await;
     assert_eq!(write(server.admin(), &(bulky(100).repeat(8) + &lines(5000))).await.status, 200);
-    patch(server, "default", json!({"reads_max": 1})).await;
+    patch(&server, "default", json!({"reads_max": 1})).await;
+    server
+}
+
+async fn stalled_export(server: &Server) -> TcpStream {
     let mut export = connect(server, &head(EXPORT, 0)).await;
     assert_eq!(status_of(&mut export).await, "200");
     export
@@ -126,9 +137,7 @@ async fn a_filling_log_paces_the_heavy_sender_then_refuses_all_and_resumes() {
 async fn a_disk_at_its_reserve_refuses_writes_and_serves_reads() {
     let mut server = start(&[]).await;
     assert_eq!(write(server.admin(), ONE).await.status, 200);
-    server.kill().unwrap();
-    let launch = penstock_loadtest::Launch::new(crate::PROGRAM).data(server.data());
-    let full = launch.args(["--disk-reserve", "1000PB"]).start().await.unwrap();
+    let full = successor(&server, &["--disk-reserve", "1000PB"]).await;
     assert_refused(full.admin(), "/v1/events", 503, "disk").await;
     full.admin().flush().await.unwrap();
     assert_eq!(full.admin().count().await.unwrap(), 1);
@@ -172,7 +181,7 @@ async fn a_quota_refuses_writes_until_it_is_raised() {
 
 #[tokio::test]
 async fn reads_past_the_cap_are_refused_in_that_namespace_alone() {
-    let server = start(&[]).await;
+    let server = start_with_one_place_for_reads().await;
     let (other, export) =
         (server.admin().create_tenant("other").await.unwrap(), stalled_export(&server).await);
     let refused = get(server.admin(), "/v1/events?limit=1").await;
@@ -184,7 +193,8 @@ async fn reads_past_the_cap_are_refused_in_that_namespace_alone() {
 
 #[tokio::test]
 async fn slow_headers_stalled_bodies_and_stopped_readers_are_cut_off() {
-    let server = start(&["--client-timeout", "1s"]).await;
+    let patient = start_with_one_place_for_reads().await;
+    let server = successor(&patient, &["--client-timeout", "1s"]).await;
     let mut export = stalled_export(&server).await;
     let mut headers = connect(&server, "GET /health HTTP/1.1\r\nHost").await;
     let mut body = connect(&server, &(head("POST /v1/events", 1000) + ONE)).await;
