@@ -122,6 +122,35 @@ impl Blobs {
         self.deadlines.retrying(Call::BlobWrite, || self.delete_paths(&paths)).await
     }
 
+    /// Deletes what crashes left of uploads straight into `folder`, if last written before `before`, in nanoseconds
+    /// since 1970. No listing shows these. In a bucket they are left to its lifecycle rules.
+    pub async fn delete_unfinished(&self, namespace: NamespaceId, folder: &str, before: i64) -> Result<()> {
+        let Some(root) = &self.folder else { return Ok(()) };
+        let path = self.path(namespace, folder);
+        let before = std::time::UNIX_EPOCH + std::time::Duration::from_nanos(before.max(0) as u64);
+        let delete = async {
+            let mut entries = tokio::fs::read_dir(root.join(path.as_ref())).await?;
+            while let Some(entry) = entries.next_entry().await? {
+                // `object_store` 0.14 writes to `NAME#NUMBER`, and renames that.
+                if entry.file_name().as_encoded_bytes().contains(&b'#')
+                    && entry.metadata().await?.modified()? < before
+                {
+                    tokio::fs::remove_file(entry.path()).await?;
+                }
+            }
+            Ok::<_, std::io::Error>(())
+        };
+        let unless_missing = async {
+            match delete.await {
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                    Err(failed("delete", &path)(error))
+                }
+                _ => Ok(()),
+            }
+        };
+        self.deadlines.once(Call::BlobWrite, unless_missing).await
+    }
+
     pub async fn delete_namespace(&self, namespace: NamespaceId) -> Result<()> {
         self.within(&namespace.to_string()).delete_all().await
     }

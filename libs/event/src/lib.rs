@@ -40,7 +40,8 @@ pub use gather::Selection;
 pub use keys::{BUCKET_COUNT, DeviceKey, bucket_of};
 pub use series::{DEFAULT_KIND, NAME_BYTES_MAX, SERIES_BYTES_MAX, Series, SeriesKey, UNKNOWN_DEVICE};
 pub use spill::{
-    BLOB_ID_FIELD, BLOB_KIND, BLOB_NAME_TAG, DEVICES_FOLDER, Spill, blob_key, spill_key, spill_time,
+    BLOB_ID_FIELD, BLOB_KIND, BLOB_NAME_TAG, DEVICES_FOLDER, Spill, blob_key, object_folders, spill_key,
+    spill_time,
 };
 pub use texts::{Texts, is_same_name};
 pub use value::{Value, ValueType};

@@ -25,6 +25,11 @@ pub fn spill_key(device: &str, time: i64, hash: &str) -> String {
     format!("{DEVICES_FOLDER}/{}/values/{time:016x}-{hash}", DeviceKey::of(device))
 }
 
+/// The folders of [`spill_key`] and [`blob_key`].
+pub fn object_folders(device: DeviceKey) -> [String; 2] {
+    ["values", "blobs"].map(|kind| format!("{DEVICES_FOLDER}/{device}/{kind}"))
+}
+
 /// The time of the event that a key from [`spill_key`] belongs to. `None` for any other key.
 pub fn spill_time(key: &str) -> Option<i64> {
     let (digits, _) = key.split_once("/values/")?.1.split_once('-')?;

@@ -209,11 +209,11 @@ impl Owner {
     }
 
     /// For a log that no longer holds what the checkpoint names: its offsets mean nothing now.
-    pub async fn restart_at(&mut self, offset: Offset) -> Result<()> {
+    pub async fn restart_at(&mut self, checkpoint: Checkpoint) -> Result<()> {
         self.swap(|head| {
-            head.checkpoint = Checkpoint { offset, ..Checkpoint::default() };
+            head.checkpoint = checkpoint;
             (head.compact_asked, head.compact_done) = Default::default();
-            head.deletes.iter_mut().for_each(|delete| delete.end = delete.end.min(offset));
+            head.deletes.iter_mut().for_each(|delete| delete.end = delete.end.min(checkpoint.offset));
         })
         .await
     }

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use futures::TryStreamExt;
 use penstock_backend::{BackendError, Edge, PartitionId};
-use penstock_event::{DEVICES_FOLDER, DeviceKey, Fields, Filter, TimeRange, spill_time};
+use penstock_event::{DEVICES_FOLDER, DeviceKey, Fields, Filter, TimeRange, object_folders, spill_time};
 use penstock_runs::{Conditions, Delete, LiveTail, Result, Shelf, Sweep, View};
 
 use crate::Worker;
@@ -59,6 +59,11 @@ impl BlobSweep {
 
     pub async fn run(self, worker: &Worker, live: &LiveTail) -> Result<()> {
         let (node, mut unused) = (&worker.node, self.candidates(worker, DEVICES_FOLDER).await?);
+        for (&device, &erased) in &self.erased {
+            for folder in object_folders(device) {
+                node.blobs.delete_unfinished(self.partition.namespace, &folder, erased).await?;
+            }
+        }
         if unused.is_empty() {
             return Ok(());
         }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use penstock_backend::{Call, Cursor, Edge, Offset, PartitionId};
-use penstock_codec::checksum_of;
-use penstock_runs::{Owner, Result};
+use penstock_codec::{Command, Record, RecordBody, checksum_of};
+use penstock_runs::{Checkpoint, Owner, Result};
 
 use crate::Worker;
 use crate::metrics::METRICS;
@@ -28,11 +28,34 @@ pub(crate) async fn resume(
             return Ok((cursor, start..end));
         }
     }
-    // Reading a record twice is harmless, so start over from the oldest.
-    owner.restart_at(start).await?;
+    let restart = restart_point(worker, partition, checkpoint, start..end).await?;
+    owner.restart_at(restart).await?;
     // After the swap, which fails if it was a later owner that trimmed the log.
-    report_break(checkpoint.offset, start);
-    Ok((worker.reader.cursor(partition, start)?, start..end))
+    report_break(checkpoint.offset, restart.offset);
+    Ok((worker.reader.cursor(partition, restart.offset)?, start..end))
+}
+
+/// Storing events twice is harmless, so this is the oldest record, unless the log still holds a delete from before
+/// the checkpoint. Carried out again, that would hide the later events that the log has lost.
+async fn restart_point(
+    worker: &Worker,
+    partition: PartitionId,
+    lost: Checkpoint,
+    held: Range<Offset>,
+) -> Result<Checkpoint> {
+    let (mut restart, mut next) = (Checkpoint { offset: held.start, ..Checkpoint::default() }, held.start);
+    let mut cursor = worker.reader.cursor(partition, next)?;
+    while next < held.end.min(lost.offset) {
+        let record = worker.node.deadlines.once(Call::LogRead, cursor.next()).await?;
+        next = record.offset.next();
+        if let Ok(Record { arrival, body: RecordBody::Command(Command::Delete { .. }) }) =
+            Record::decode(&record.bytes)
+            && arrival <= lost.arrival
+        {
+            restart = Checkpoint { offset: next, checksum: checksum_of(&record.bytes), arrival };
+        }
+    }
+    Ok(restart)
 }
 
 pub(crate) fn report_break(expected: Offset, resumed: Offset) {

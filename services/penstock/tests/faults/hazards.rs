@@ -192,6 +192,28 @@ async fn a_log_that_was_made_again_is_noticed_and_its_records_are_stored() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_log_that_lost_its_tail_does_not_repeat_a_delete() {
+    let (world, process) = started().await;
+    process.write_numbers([1]).await;
+    process.ask("DELETE /v1/devices/pump").await;
+    let (link, mut kept) = (world.link(), Vec::new());
+    let mut cursor = link.reader().unwrap().cursor(world.partition(), Offset(0)).unwrap();
+    for _ in 0..world.edge(Edge::End, world.partition()).await.0 {
+        kept.push((world.partition(), cursor.next().await.unwrap().bytes));
+    }
+    process.write_numbers([2]).await;
+    process.flush().await;
+    drop(process);
+    link.delete_topic(world.topic.namespace).await.unwrap();
+    link.create_topic(world.topic).await.unwrap();
+    link.append(kept).await.unwrap();
+    let process = world.start(ALL_ROLES).await;
+    process.write_numbers([3]).await;
+    process.compact().await;
+    assert_eq!(process.numbers().await, [2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_flush_between_a_reads_look_at_the_head_and_at_the_log_hides_nothing() {
     let (world, process) = started().await;
     let apart = world.start(&[Role::Query]).await;

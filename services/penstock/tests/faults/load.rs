@@ -3,6 +3,9 @@
 use std::time::Duration;
 
 use penstock_backend::Clock;
+use penstock_codec::{Command, Stream, encode_command, encode_records};
+use penstock_event::SeriesKey;
+use penstock_event::testing::{Event, Reading, batch_of};
 use penstock_runs::Head;
 
 use crate::world::{ALL_ROLES, World, pass};
@@ -111,4 +114,27 @@ async fn replaced_rows_are_deleted_though_owners_keep_changing() {
         pass(1).await;
     }
     assert!(!world.stored_rows().contains(&first_row.unwrap()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sweep_of_blobs_ends_though_flushes_pile_up_behind_it() {
+    let world = World::new().await;
+    let process = world.start(ALL_ROLES).await;
+    process.send("PUT /v1/devices/fan/blobs/dump", "bytes").await.text();
+    process.ask("DELETE /v1/devices/fan").await;
+    let series = SeriesKey::default().build("pump", "env", &mut []).unwrap().key().to_owned();
+    let values = vec![("n".into(), Reading::Signed(1))];
+    // Past the backlog at which a merge pauses the log, and all before the sweep asks where the log ends.
+    let flood = async {
+        pass(1).await;
+        for number in 0..260 {
+            let batch = batch_of(&[Event { series: series.clone(), time: number, values: values.clone() }]);
+            let mut records = Vec::new();
+            encode_records(Stream::Events, &batch, world.seeded.now(), &mut |record| records.push(record));
+            world.append(records.remove(0)).await;
+            world.append(encode_command(&Command::Flush, world.seeded.now())).await;
+        }
+    };
+    tokio::join!(process.compact(), flood);
+    assert_eq!((process.count().await, world.blob_keys("devices").await.len()), (260, 0));
 }

@@ -95,7 +95,7 @@ impl Process {
         let (method, path) = request.split_once(' ').unwrap();
         let request =
             Request::builder().method(method).uri(path).header("authorization", format!("Bearer {token}"));
-        let request = request.body(Body::from(body.to_owned())).unwrap();
+        let request = request.header("content-length", body.len()).body(Body::from(body.to_owned())).unwrap();
         TowerToHyperService::new(self.router.clone()).call(request).await.unwrap()
     }
 

@@ -67,6 +67,9 @@ async fn assert_erased(server: &Server, client: &Client, events_left: u64) {
 #[tokio::test]
 async fn a_deleted_device_is_gone_after_a_compaction() {
     let (server, client) = marked(&[]).await;
+    // What a crash leaves of an upload.
+    let blob = marked_files(&server.data().join("blobs")).remove(0);
+    std::fs::write(blob.with_file_name("cut-short#1"), MARKER).unwrap();
     send(&client, Method::DELETE, "/v1/devices/pump", "").await;
     assert_eq!(client.count().await.unwrap(), 1);
     send(&client, Method::POST, "/v1/compact", "").await;
