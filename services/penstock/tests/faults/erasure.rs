@@ -67,8 +67,8 @@ async fn marked() -> (World, Process) {
     process.flush().await;
     assert_eq!(places(&world).await, ["blob", "file", "parked", "reject", "run", "spill"].into());
     // Another namespace's record keeps the segment alive: its reader is stuck.
-    let other = process.node.catalog.create_namespace("other", 1, Default::default()).await.unwrap();
-    process.node.catalog.put_position(other.id, "stuck", &[(0, Default::default())]).await.unwrap();
+    process.node.catalog.create_namespace("other", 1, Default::default()).await.unwrap();
+    process.ask("PUT /v1/consumers/stuck?namespace=other").await;
     let noise: String =
         (0..2000).map(|step: u64| format!("{:x}", step.wrapping_mul(0x9e37_79b9_7f4a_7c15))).collect();
     process
@@ -132,8 +132,7 @@ async fn a_compaction_leaves_nothing_erased() {
 async fn nothing_erased_outlasts_the_delay_even_if_a_reader_is_stuck() {
     for erasure in [Erasure::Device, Erasure::Range, Erasure::Namespace] {
         let (world, process) = marked().await;
-        let catalog = &process.node.catalog;
-        catalog.put_position(world.topic.namespace, "stuck", &[(0, Default::default())]).await.unwrap();
+        process.ask("PUT /v1/consumers/stuck?start=oldest").await;
         erasure.ask(&world, &process).await;
         pass(ERASE_SECONDS * 3 / 4).await;
         erasure.check(&world, &process).await;
