@@ -102,7 +102,7 @@ impl Column {
     }
 
     /// The indexes of the values that sit in `rows`.
-    pub(crate) fn indexes_in(&self, rows: &Range<usize>) -> Range<usize> {
+    pub fn indexes_in(&self, rows: &Range<usize>) -> Range<usize> {
         let first_from = |row: usize| match self.rows.is_empty() {
             true => row.min(self.len()),
             false => self.rows.partition_point(|&other| (other as usize) < row),

@@ -37,6 +37,7 @@ pub mod time;
 
 use penstock_event::{Batch, Spill, TimeRange};
 
+pub use csv::exported::{CSV_HEADER_START, write_csv_label, write_csv_text};
 pub use inflate::{Encoding, InflateError, inflate};
 pub use output::{JsonEvents, write_json_value};
 pub use params::{DateOrder, DecimalMark, Format, ParamError, Precision, TimeKey, WriteParams};

@@ -1,6 +1,7 @@
 //! Reads sources in time order, a slice at a time.
 //!
 //! Runs are sorted by series, so a slice looks at every block that overlaps it and keeps only the nearest events.
+//! That suits a page, or one device; it is quadratic for a whole fleet's history.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -33,7 +34,7 @@ pub enum Order {
 type Key<'a> = (i64, &'a str);
 
 impl Order {
-    fn compare<T: Ord>(self, left: T, right: T) -> Ordering {
+    pub fn compare<T: Ord>(self, left: T, right: T) -> Ordering {
         if self == Self::Asc { left.cmp(&right) } else { right.cmp(&left) }
     }
 
@@ -41,7 +42,7 @@ impl Order {
         if self == Self::Asc { range.first } else { range.last }
     }
 
-    fn up_to(self, time: i64) -> TimeRange {
+    pub fn up_to(self, time: i64) -> TimeRange {
         if self == Self::Asc {
             TimeRange { last: time, ..TimeRange::ALL }
         } else {
@@ -49,7 +50,7 @@ impl Order {
         }
     }
 
-    fn onward_from(self, time: i64) -> TimeRange {
+    pub fn onward_from(self, time: i64) -> TimeRange {
         if self == Self::Asc { Self::Desc.up_to(time) } else { Self::Asc.up_to(time) }
     }
 
@@ -72,12 +73,23 @@ pub struct Position {
 }
 
 impl Position {
-    /// Just after `row` of a slice, which began at `start`.
-    pub fn after(slice: &Batch, row: usize, start: Option<&Self>) -> Self {
+    /// Just after `row` of a slice.
+    pub fn after(slice: &Batch, row: usize) -> Self {
         let key = key_of(slice, row);
-        let in_slice = (0..=row).rev().take_while(|&other| key_of(slice, other) == key).count() as u64;
-        let before = start.filter(|start| start.key() == key).map_or(0, |start| start.passed);
-        Self { time: key.0, series: key.1.to_owned(), passed: before.saturating_add(in_slice) }
+        let passed = (0..=row).rev().take_while(|&other| key_of(slice, other) == key).count() as u64;
+        Self { time: key.0, series: key.1.to_owned(), passed }
+    }
+
+    pub fn time(&self) -> i64 {
+        self.time
+    }
+
+    /// How many rows of a slice come before it.
+    pub fn rows_passed(&self, slice: &Batch, order: Order) -> usize {
+        let sides = (0..slice.len()).map(|row| order.compare(key_of(slice, row), self.key()));
+        let before = sides.clone().take_while(|side| side.is_lt()).count();
+        let tied = sides.skip(before).take_while(|side| side.is_eq()).count();
+        before + self.passed.min(tied as u64) as usize
     }
 
     fn key(&self) -> Key<'_> {
@@ -102,6 +114,8 @@ pub struct Pager {
 }
 
 impl Pager {
+    /// The first slice has every event that ties with `start`, so that a reader may fold or filter them before it
+    /// skips [`Position::rows_passed`].
     pub fn new(
         runs: &Arc<RunStore>,
         sources: Vec<Source>,
@@ -125,6 +139,10 @@ impl Pager {
     /// After an error, the next slice resumes in these.
     pub fn replace_sources(&mut self, sources: Vec<Source>) {
         self.sources = sources;
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.remaining.is_none()
     }
 
     /// The next distinct events in order, about `wanted` of them and at least one; `None` at the end. Events that
@@ -291,10 +309,6 @@ impl Nearest {
         let mut rows = batch.rows_by_time();
         if self.order == Order::Desc {
             rows.reverse();
-        }
-        if let Some(start) = &self.start {
-            let tied = rows.iter().take_while(|&&row| key_of(&batch, row as usize) == start.key()).count();
-            rows.drain(..start.passed.min(tied as u64) as usize);
         }
         (batch.take(rows), self.bound)
     }

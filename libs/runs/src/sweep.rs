@@ -1,10 +1,12 @@
 //! Reads sources side by side in series order, in bounded memory. Merges, counts and aggregates share it.
 
 use std::collections::VecDeque;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_event::{Batch, Builder, Fields, Filter, TimeRange};
 use penstock_flow::{Charge, compute};
@@ -33,6 +35,7 @@ pub struct Sweep {
     filter: Arc<Filter>,
     fields: Arc<Fields>,
     whole_devices: bool,
+    step_bytes: usize,
     unstarted: Vec<BlockLister>,
     inputs: Vec<Input>,
     open: Vec<Open>,
@@ -71,9 +74,15 @@ impl Sweep {
             filter: Arc::new(filter),
             fields: Arc::new(fields),
             whole_devices: shelf != Shelf::Events,
+            step_bytes: STEP_BYTES,
             inputs: Vec::new(),
             open: Vec::new(),
         }
+    }
+
+    /// Loads as little as it can for each step, for a reader that will stop soon.
+    pub fn in_small_steps(self) -> Self {
+        Self { step_bytes: 1, ..self }
     }
 
     /// Cuts `time` at the starts of the sources' windows. A sweep holds a block of each source that it overlaps,
@@ -136,7 +145,8 @@ impl Sweep {
 
     async fn choose_blocks(&mut self) -> Result<Vec<BlockRef>> {
         // Each step visits every open block, so steps grow with them.
-        let (mut blocks, mut bytes, bytes_wanted) = (Vec::new(), 0, STEP_BYTES.max(self.open_bytes() / 2));
+        let bytes_wanted = self.step_bytes.max(self.open_bytes() / 2);
+        let (mut blocks, mut bytes) = (Vec::new(), 0);
         while bytes < bytes_wanted
             && let Some((_, place)) = self.frontier()
         {
@@ -178,13 +188,19 @@ impl Sweep {
     }
 }
 
+impl From<Batch> for Piece {
+    fn from(batch: Batch) -> Self {
+        Self { rows: 0..batch.len(), batch: Arc::new(batch) }
+    }
+}
+
 impl Piece {
     /// Its rows, a series at a time.
     pub fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
         let (numbers, mut start) = (&self.batch.series_numbers()[..self.rows.end], self.rows.start);
         std::iter::from_fn(move || {
             let number = *numbers.get(start)?;
-            let length = numbers[start..].iter().take_while(|&&other| other == number).count();
+            let length = numbers[start..].partition_point(|&other| other == number);
             start += length;
             Some(start - length..start)
         })
@@ -201,6 +217,24 @@ impl Step {
     /// The times of its rows, repeats and all.
     pub(crate) fn times(&self) -> impl Iterator<Item = &[i64]> {
         self.pieces.iter().map(|(_, piece)| &piece.batch.times()[piece.rows.clone()])
+    }
+
+    /// The time and series of rows drawn at random: one for every `bytes` that they would take with all their fields.
+    pub fn sample(&self, bytes: usize) -> Vec<(i64, String)> {
+        let mut keys = Vec::new();
+        for (fetched, Piece { batch, rows }) in &self.pieces {
+            let entry = fetched.block.entry();
+            let draw = |turn: usize| {
+                FixedState::default().hash_one((&entry.first_series, entry.first_time, rows.start, turn))
+                    as usize
+            };
+            let piece_bytes = entry.memory_bytes as usize / entry.events as usize * rows.len();
+            for turn in 1..=(piece_bytes + draw(0) % bytes) / bytes {
+                let row = rows.start + draw(turn) % rows.len();
+                keys.push((batch.times()[row], batch.series_of(row).key().to_owned()));
+            }
+        }
+        keys
     }
 
     /// A batch, and those of its rows that are distinct events, by series, time and arrival.
@@ -226,7 +260,7 @@ impl Step {
             return Ok(self.pieces.into_iter().map(|(_, piece)| piece).collect());
         }
         let (batch, rows) = self.sorted()?;
-        Ok(vec![Piece { rows: 0..rows.len(), batch: Arc::new(batch.take(rows)) }])
+        Ok(vec![batch.take(rows).into()])
     }
 
     /// Whether some series has an event that is not later than all those of earlier pieces.

@@ -1,16 +1,28 @@
 //! The query role: answers reads from the runs that heads name and from the tail of the log.
 
+mod aggregate;
 mod arrivals;
 mod blobs;
+mod choice;
 mod commands;
 mod consumers;
 mod count;
+mod dealer;
+mod devices;
 mod events;
+mod export;
+mod fleet;
 mod follower;
 mod inspect;
+mod latest;
+mod page;
 mod read;
+mod rejects;
+mod scan;
+mod spills;
 mod status;
 mod stream;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -39,7 +51,10 @@ pub fn router(node: Arc<Node>) -> Result<Router> {
     };
     let routes = [
         events::routes,
-        count::routes,
+        aggregate::routes,
+        latest::routes,
+        devices::routes,
+        rejects::routes,
         blobs::routes,
         status::routes,
         commands::routes,

@@ -46,6 +46,36 @@ pub(crate) struct Read {
     _memory: Charge,
 }
 
+/// The sources of a read that can resume, should a merge take one of their rows away.
+#[derive(Clone)]
+pub(crate) struct Snapshot {
+    pub read: Arc<Read>,
+    pub shelf: Shelf,
+    pub partitions: Arc<[Vec<Source>]>,
+    /// Since the read last got anywhere.
+    reloads: usize,
+}
+
+impl Snapshot {
+    pub async fn take(read: &Arc<Read>, shelf: Shelf) -> Result<Self> {
+        let partitions = read.with_sources(shelf, async |partitions| Ok(partitions.into())).await?;
+        Ok(Self { read: read.clone(), shelf, partitions, reloads: 0 })
+    }
+
+    /// Gives `error` back, unless fresh sources may cure it.
+    pub async fn reload_after(&mut self, error: RunError) -> Result<()> {
+        if !matches!(error, RunError::Missing(_)) || self.reloads == RELOADS_MAX {
+            return Err(error.into());
+        }
+        *self = Self { reloads: self.reloads + 1, ..Self::take(&self.read, self.shelf).await? };
+        Ok(())
+    }
+
+    pub fn note_progress(&mut self) {
+        self.reloads = 0;
+    }
+}
+
 impl ReadCounts {
     async fn enter(&self, namespace: &Namespace) -> Result<OwnedSemaphorePermit> {
         let cap = namespace.settings.reads_max.unwrap_or(READS_DEFAULT);
@@ -166,6 +196,16 @@ impl Read {
                 outcome => return Ok(outcome?),
             }
         }
+    }
+
+    pub async fn reserve(&self, bytes: usize, patience: Duration) -> Result<Charge> {
+        let mut memory = self.query.node.budget.charge(0);
+        Self::grow(&mut memory, bytes, patience).await.map(|()| memory)
+    }
+
+    pub async fn grow(memory: &mut Charge, bytes: usize, patience: Duration) -> Result<()> {
+        let refusal = || ApiError::overloaded("the server has no memory to spare for this read");
+        memory.grow(bytes, patience).await.then_some(()).ok_or_else(refusal)
     }
 
     pub fn is_behind(&self) -> bool {

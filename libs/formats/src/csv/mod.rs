@@ -1,6 +1,7 @@
 //! CSV with a header, as loggers, spreadsheets, R and pandas write it.
 
 mod cell;
+pub(crate) mod exported;
 pub(crate) mod layout;
 pub(crate) mod rows;
 
@@ -39,6 +40,7 @@ pub(crate) fn read(text: &str, sink: &mut Sink) -> Result<(), BodyError> {
     let (mut row, mut mapper) = (Row::default(), Mapper::default());
     let mut cells = CellReader::new(sink.params.decimal, layout.delimiter);
     let (keys, mut is_first, mut has_new_header) = (Keys::of(sink, Format::Csv), true, false);
+    let is_export = header.starts_with(exported::CSV_HEADER_START);
     while rows.read(&mut row) {
         let line = &text[row.span.clone()];
         // Files that were joined repeat their header.
@@ -71,6 +73,8 @@ pub(crate) fn read(text: &str, sink: &mut Sink) -> Result<(), BodyError> {
         record.clear();
         for (cell, column) in row.cells.iter().zip(&columns) {
             let Column { name, role } = *column;
+            let marked = if is_export { exported::unmarked(*cell, text) } else { None };
+            let cell = marked.as_ref().unwrap_or(cell);
             let raw = cell.raw(text);
             let mut span = if cell.has_doubled_quotes { record.store(&cell.text(text)) } else { cell.span };
             let value = if role.time != UNRANKED {
@@ -78,7 +82,9 @@ pub(crate) fn read(text: &str, sink: &mut Sink) -> Result<(), BodyError> {
                     refuse_spreadsheet_days(raw)?;
                 }
                 Some(time_cell(raw, &mut span, &mut record))
-            } else if role.device != UNRANKED && !(raw.is_empty() && sink.given_device().is_some()) {
+            } else if marked.is_some()
+                || role.device != UNRANKED && !(raw.is_empty() && sink.given_device().is_some())
+            {
                 Some(TEXT)
             } else if role.usage == Usage::Value {
                 cells.read(raw)

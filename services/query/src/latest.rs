@@ -1,0 +1,193 @@
+//! The newest value of each field of each series, by event time.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::get;
+use futures::stream;
+use penstock_aggregate::Folded;
+use penstock_api::{Result, Visit};
+use penstock_catalog::Scope;
+use penstock_event::{Batch, Filter, Series, TimeRange, Value};
+use penstock_export::{Survey, write_rows};
+use penstock_flow::compute;
+use penstock_formats::time::{parse_bound, write_rfc3339};
+use penstock_formats::write_json_value;
+use penstock_runs::Shelf;
+
+use crate::Query;
+use crate::choice::Choice;
+use crate::export::{Format, export, refusal};
+use crate::fleet::Fleet;
+use crate::page::{PAGE_ITEMS_MAX, Page, take_cursor, write_json};
+use crate::read::{Read, Snapshot};
+use crate::spills::Spills;
+
+const LIST: &str = "series";
+const FORMATS: [(&str, Option<Format>); 3] =
+    [("json", None), ("csv", Some(Format::Csv)), ("parquet", Some(Format::Parquet))];
+/// Copied out of a round at a time.
+const CHUNK_SERIES: usize = 4096;
+
+pub(crate) fn routes() -> Router<Arc<Query>> {
+    Router::new().route("/v1/latest", get(latest))
+}
+
+async fn latest(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<Response> {
+    let caller = visit.authorize(&query.node, Scope::Read).await?;
+    let (params, now) = (&mut visit.params, query.node.clock.now());
+    let choice = Arc::new(Choice::take(params, &caller.namespace)?);
+    let format = params.take_choice("format", &FORMATS)?;
+    let limit = params.take_limit(if format.is_some() { usize::MAX } else { PAGE_ITEMS_MAX })?;
+    let after: String = take_cursor(params, LIST)?.unwrap_or_default();
+    let from = params.take_with("from", |text| parse_bound(text, now))?;
+    let filter = Filter {
+        device: caller.device(params.take("device"))?,
+        device_min: (!after.is_empty()).then(|| Series::from_key(&after).device().to_owned()),
+        kind: params.take("kind"),
+        time: TimeRange { first: from.unwrap_or(i64::MIN), ..TimeRange::ALL },
+    };
+    visit.params.finish()?;
+    let read = Arc::new(Read::of(query, caller, filter).await?);
+    let snapshot = Snapshot::take(&read, Shelf::Latest).await?;
+    let reader = |wanted| Reader::new(snapshot.clone(), choice.clone(), after.clone(), wanted);
+    let Some(format) = format else {
+        let page = Page::new(LIST, limit);
+        return reader(page.items_left + 1).fill_page(page).await;
+    };
+    let wanted = limit.unwrap_or(usize::MAX);
+    let pieces = stream::try_unfold(reader(wanted), |mut reader| async move {
+        let Some(chunk) = reader.peek(usize::MAX).await? else { return Ok(None) };
+        reader.taken += chunk.values.len();
+        Ok(Some((chunk.values.into(), reader)))
+    });
+    export(&read, format, reader(wanted).survey(wanted), pieces, limit).await
+}
+
+struct Reader {
+    read: Arc<Read>,
+    fleet: Fleet,
+    choice: Arc<Choice>,
+    /// The last series of the page before.
+    after: String,
+    round: Arc<Folded>,
+    /// The round's rows that were chosen, and how many of them have been read.
+    rows: Vec<u32>,
+    taken: usize,
+    /// Those of the last chunk.
+    spills: Spills,
+}
+
+impl Reader {
+    fn new(snapshot: Snapshot, choice: Arc<Choice>, after: String, wanted: usize) -> Self {
+        let (read, fields) = (snapshot.read.clone(), choice.fields_to_decode(&choice.fields));
+        let (fleet, spills) = (Fleet::new(snapshot, fields, wanted), Spills::new(&read));
+        Self { read, fleet, choice, after, round: Arc::default(), rows: Vec::new(), taken: 0, spills }
+    }
+
+    async fn has_more(&mut self) -> Result<bool> {
+        while self.taken == self.rows.len() {
+            let Some(round) = self.fleet.next().await? else { return Ok(false) };
+            self.round = Arc::new(round);
+            let (round, choice) = (self.round.clone(), self.choice.clone());
+            let rows = compute(round.values.memory_bytes(), move || choice.passing_rows(&round.values));
+            (self.rows, self.taken) = (rows.await, 0);
+            self.rows.retain(|&row| *self.round.values.series_of(row as usize).key() > *self.after);
+        }
+        Ok(true)
+    }
+
+    /// `batch` is one of the round's.
+    fn chunk_of(&self, batch: &Batch, limit: usize) -> Batch {
+        let mut chunk =
+            batch.take(self.rows[self.taken..].iter().copied().take(limit.min(CHUNK_SERIES)).collect());
+        chunk.retain_fields(&self.choice.fields);
+        chunk
+    }
+
+    /// The next series, `limit` at most, with no value spilled. Add those that are used to `taken`.
+    async fn peek(&mut self, limit: usize) -> Result<Option<Folded>> {
+        if !self.has_more().await? {
+            return Ok(None);
+        }
+        let (values, value_times) =
+            (self.chunk_of(&self.round.values, limit), self.chunk_of(&self.round.value_times, limit));
+        let time_of = |_: &Batch, row: usize, field: &str| {
+            let column = value_times.columns().iter().find(|column| column.name == field);
+            let column = column.expect("every value has a time");
+            column.words()[column.indexes_in(&(row..row + 1)).start] as i64
+        };
+        self.spills = Spills::new(&self.read);
+        let values = self.spills.fill_in(&self.read, values, time_of).await?;
+        Ok(Some(Folded { values, value_times }))
+    }
+
+    async fn survey(mut self, mut series_left: usize) -> Result<Survey> {
+        let mut survey = Survey::default();
+        while series_left > 0 && self.has_more().await? {
+            let chunk = self.chunk_of(&self.round.values, series_left);
+            survey.merge(Survey::of(&chunk)).map_err(refusal)?;
+            self.taken += chunk.len();
+            series_left -= chunk.len();
+        }
+        Ok(survey)
+    }
+
+    async fn fill_page(mut self, mut page: Page) -> Result<Response> {
+        let mut last = None;
+        while !page.is_full()
+            && let Some(chunk) = self.peek(page.items_left).await?
+        {
+            let written;
+            (written, page) =
+                compute(4 * chunk.values.memory_bytes(), move || (write_series(&mut page.out, &chunk), page))
+                    .await;
+            page.items_left -= written;
+            self.taken += written;
+            last = Some(self.round.values.series_of(self.rows[self.taken - 1] as usize).key().to_owned());
+        }
+        let has_more = self.has_more().await?;
+        Ok(page.finish(&self.read, last.filter(|_| has_more)))
+    }
+}
+
+/// Ends each with a comma, and says how many it wrote.
+fn write_series(out: &mut Vec<u8>, chunk: &Folded) -> usize {
+    let (values, times) = (chunk.values.rows(), chunk.value_times.rows());
+    // Most values share the time of the one before.
+    let (mut time, mut time_text) = (None, Vec::new());
+    write_rows(out, chunk.values.len(), |out, row| {
+        let series = chunk.values.series_of(row);
+        out.extend_from_slice(br#"{"device":"#);
+        write_json(out, series.device());
+        out.extend_from_slice(br#","kind":"#);
+        write_json(out, series.kind());
+        out.extend_from_slice(br#","tags":{"#);
+        for (key, value) in series.tags() {
+            write_json(out, key);
+            out.push(b':');
+            write_json(out, value);
+            out.push(b',');
+        }
+        out.pop_if(|last| *last == b',');
+        out.extend_from_slice(br#"},"values":{"#);
+        for ((name, value), (_, value_time)) in values.values(row).zip(times.cells(row)) {
+            if let Value::Signed(nanos) = value_time
+                && time.replace(nanos) != Some(nanos)
+            {
+                time_text.clear();
+                write_rfc3339(&mut time_text, nanos);
+            }
+            write_json(out, name);
+            out.extend_from_slice(br#":{"time":""#);
+            out.extend_from_slice(&time_text);
+            out.extend_from_slice(br#"","value":"#);
+            write_json_value(out, value);
+            out.extend_from_slice(b"},");
+        }
+        out.pop_if(|last| *last == b',');
+        out.extend_from_slice(b"}},");
+    })
+}

@@ -1,0 +1,60 @@
+//! Reads partitions in no particular order, on every core.
+
+use std::num::NonZero;
+use std::sync::{Arc, LazyLock};
+
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+use penstock_event::{Batch, Builder, Fields, Filter};
+use penstock_flow::compute;
+use penstock_runs::{Result, RunStore, Shelf, Source, Step, Sweep};
+
+use crate::choice::Choice;
+
+/// Each sweep holds a decoded block of every run that it overlaps.
+const SWEEPS_AT_ONCE_MAX: usize = 8;
+
+type Work<T> = Arc<dyn Fn(Step) -> Result<T> + Send + Sync>;
+
+/// One more than the cores, so that one sweep fetches while the others decode.
+pub(crate) static SWEEPS_AT_ONCE: LazyLock<usize> = LazyLock::new(|| {
+    (std::thread::available_parallelism().map_or(2, NonZero::get) + 1).min(SWEEPS_AT_ONCE_MAX)
+});
+
+/// What `work` makes of each step. Read it without long pauses: a sweep that waits for a core keeps its turn.
+pub(crate) fn scan<T: Send + 'static>(
+    runs: &Arc<RunStore>,
+    partitions: &[Vec<Source>],
+    filter: &Filter,
+    fields: Fields,
+    work: impl Fn(Step) -> Result<T> + Send + Sync + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let mut jobs = Vec::new();
+    for sources in partitions {
+        let sources: Arc<[Source]> = sources.as_slice().into();
+        let times = Sweep::stretches(&sources, filter.time);
+        jobs.extend(times.into_iter().map(|time| (sources.clone(), time)));
+    }
+    let (runs, filter) = (runs.clone(), filter.clone());
+    let work: Work<T> = Arc::new(work);
+    let outcomes = stream::iter(jobs).map(move |(sources, time)| {
+        let sweep = Sweep::new(&runs, &sources, Shelf::Events, filter.within(time), fields.clone());
+        let next = |(mut sweep, work): (Sweep, Work<T>)| async move {
+            let Some(step) = sweep.next().await? else { return Ok(None) };
+            let job = work.clone();
+            Ok(Some((compute(step.work_bytes(), move || job(step)).await?, (sweep, work))))
+        };
+        stream::try_unfold((sweep, work.clone()), next).boxed()
+    });
+    outcomes.flatten_unordered(*SWEEPS_AT_ONCE).boxed()
+}
+
+/// A step's events as `choice` has them, with those that tie side by side.
+pub(crate) fn chosen_events(step: Step, choice: &Choice) -> Result<Batch> {
+    let mut builder = Builder::default();
+    for piece in step.distinct()? {
+        let piece = choice.narrow(piece);
+        builder.append_range(&piece.batch, piece.rows);
+    }
+    Ok(choice.project(builder.finish()))
+}
