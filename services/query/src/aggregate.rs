@@ -12,7 +12,7 @@ use penstock_aggregate::{Answer, Function, Label, Question, Row, Table};
 use penstock_api::{ApiError, Params, Result, Visit, parse_duration};
 use penstock_condition::Number;
 use penstock_event::{Fields, Value};
-use penstock_flow::{Charge, WAIT_MAX, compute};
+use penstock_flow::{Charge, WAIT_MAX, compute_for};
 use penstock_formats::time::write_rfc3339;
 use penstock_formats::write_json_value;
 use penstock_runs::{Shelf, Step};
@@ -61,12 +61,15 @@ async fn aggregate(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<
         return Ok(one_count(read.with_sources(Shelf::Events, |sources| count(&read, sources)).await?));
     }
     let (table, memory) = tabulate(Snapshot::take(&read, Shelf::Events).await?, question, &choice).await?;
-    let rows = compute(memory.bytes(), || table.into_rows()).await;
+    let rows = compute_for(read.namespace(), memory.bytes(), || table.into_rows()).await;
     if is_one_count && rows.is_empty() {
         return Ok(one_count(0));
     }
     let spills = fetch_spills(&read, &rows, &question.functions).await?;
-    let body = compute(memory.bytes() + spills.fetched_bytes(), move || asked.write(&rows, &spills)).await?;
+    let body = compute_for(read.namespace(), memory.bytes() + spills.fetched_bytes(), move || {
+        asked.write(&rows, &spills)
+    })
+    .await?;
     Ok(json_reply(&read, body))
 }
 
@@ -86,12 +89,12 @@ async fn tabulate(
             }
             Ok(part)
         };
-        let (node, fields) = (&read.query.node, choice.fields_to_decode(summed));
-        let mut parts = scan(&node.runs, &snapshot.partitions, &read.filter, fields, summarize);
-        let (mut total, mut memory) = (Table::new(question.clone()), node.budget.charge(0));
+        let fields = choice.fields_to_decode(summed);
+        let mut parts = scan(read, &snapshot.partitions, &read.filter, fields, summarize);
+        let (mut total, mut memory) = (Table::new(question.clone()), read.charge());
         let error = loop {
             match parts.try_next().await {
-                // Not through `compute`: the paused scan may hold the next turn at the cores.
+                // Not through `compute_for`: the paused scan may hold the next turn at the cores.
                 Ok(Some(part)) => total.merge(part).map_err(too_large)?,
                 Ok(None) => return Ok((total, memory)),
                 Err(error) => break error,

@@ -21,6 +21,6 @@ pub(crate) async fn count(read: &Read, mut partitions: Vec<Vec<Source>>) -> Resu
     }
     let count_step =
         |step: Step| Ok(step.distinct()?.iter().map(|piece| piece.rows.len() as u64).sum::<u64>());
-    let counts = scan(&read.query.node.runs, &partitions, &read.filter, Fields::Only(Vec::new()), count_step);
+    let counts = scan(read, &partitions, &read.filter, Fields::Only(Vec::new()), count_step);
     counts.try_fold(known, |total, count| async move { Ok(total + count) }).await
 }

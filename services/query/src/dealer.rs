@@ -14,10 +14,11 @@ use futures::TryStreamExt;
 use penstock_backend::BackendError;
 use penstock_codec::{BLOCK_MEMORY_BYTES, decode_block, encode_block};
 use penstock_event::{Batch, Builder, Fields, Filter, Selection, TimeRange};
-use penstock_flow::{Charge, compute};
-use penstock_runs::{Order, Result, RunStore, Source, Sweep};
+use penstock_flow::{Charge, compute_for};
+use penstock_runs::{Order, Result, Step, Sweep};
 
 use crate::choice::Choice;
+use crate::read::Snapshot;
 use crate::scan::{chosen_events, scan};
 
 /// In memory, on average: about 170,000 truck readings.
@@ -35,8 +36,7 @@ type Edge = (i128, String);
 type Place = (u64, usize);
 
 pub(crate) struct Dealer {
-    runs: Arc<RunStore>,
-    partitions: Arc<[Vec<Source>]>,
+    snapshot: Snapshot,
     filter: Filter,
     choice: Arc<Choice>,
     order: Order,
@@ -60,20 +60,18 @@ async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send 
 
 impl Dealer {
     pub async fn new(
-        runs: &Arc<RunStore>,
-        partitions: Arc<[Vec<Source>]>,
+        snapshot: Snapshot,
         filter: Filter,
         choice: Arc<Choice>,
         order: Order,
         memory: Charge,
     ) -> Result<Self> {
         Ok(Self {
-            windows: Sweep::stretches(&partitions.concat(), filter.time).into(),
+            windows: Sweep::stretches(&snapshot.partitions.concat(), filter.time).into(),
             sweeps: VecDeque::new(),
             slices: VecDeque::new(),
             file: Arc::new(on_disk(tempfile::tempfile).await?),
-            runs: runs.clone(),
-            partitions,
+            snapshot,
             filter,
             choice,
             order,
@@ -99,8 +97,10 @@ impl Dealer {
     /// For each sweep, the starts of its slices and the end of the last.
     async fn cut(&self, window: TimeRange) -> Result<VecDeque<Arc<[Edge]>>> {
         let (filter, no_fields) = (self.filter.within(window), Fields::Only(Vec::new()));
-        let sample = |step: penstock_runs::Step| Ok(step.sample(SLICE_BYTES / SAMPLES_PER_SLICE));
-        let mut samples = scan(&self.runs, &self.partitions, &filter, no_fields, sample).try_concat().await?;
+        let sample = |step: Step| Ok(step.sample(SLICE_BYTES / SAMPLES_PER_SLICE));
+        let mut samples = scan(&self.snapshot.read, &self.snapshot.partitions, &filter, no_fields, sample)
+            .try_concat()
+            .await?;
         samples.sort_unstable();
         let inner = samples.into_iter().step_by(SAMPLES_PER_SLICE).skip(1);
         let mut edges = vec![(window.first.into(), String::new())];
@@ -116,7 +116,8 @@ impl Dealer {
         let time = TimeRange { first: time_of(&edges[0]), last: time_of(&edges[edges.len() - 1]) };
         let (choice, fields) = (self.choice.clone(), self.choice.fields_to_decode(&self.choice.fields));
         let encode = move |step| Ok(encode_slices(&chosen_events(step, &choice)?, &edges));
-        let mut steps = scan(&self.runs, &self.partitions, &self.filter.within(time), fields, encode);
+        let mut steps =
+            scan(&self.snapshot.read, &self.snapshot.partitions, &self.filter.within(time), fields, encode);
         while let Some(blocks) = steps.try_next().await? {
             let (mut joined, file, start) = (Vec::new(), self.file.clone(), end);
             for (slice, block) in blocks {
@@ -136,7 +137,7 @@ impl Dealer {
             file.read_exact_at(&mut block, start).map(|()| block)
         };
         let blocks: Vec<Vec<u8>> = on_disk(move || places.into_iter().map(read).collect()).await?;
-        compute(SLICE_BYTES, move || {
+        compute_for(self.snapshot.read.namespace(), SLICE_BYTES, move || {
             let mut builder = Builder::default();
             for block in blocks {
                 let batch = decode_block(&block, &Filter::default(), &Fields::All);

@@ -9,6 +9,7 @@ use axum::routing::get;
 use futures::{TryStreamExt, stream};
 use penstock_api::{ApiError, Result, Visit};
 use penstock_export::{JsonWriter, Survey};
+use penstock_flow::compute_for;
 use penstock_runs::{Order, Position, Shelf};
 
 use crate::Query;
@@ -53,7 +54,7 @@ async fn events(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<Res
     };
     let survey = async {
         match limit {
-            Some(limit) => survey_first(timeline(Some(limit)), limit).await,
+            Some(limit) => survey_first(&read, timeline(Some(limit)), limit).await,
             None => survey_all(snapshot.clone(), &choice).await,
         }
     };
@@ -82,14 +83,15 @@ async fn fill_page(
     Ok(page.finish(read, None::<()>))
 }
 
-async fn survey_first(mut timeline: Timeline, mut rows_left: usize) -> Result<Survey> {
+async fn survey_first(read: &Read, mut timeline: Timeline, mut rows_left: usize) -> Result<Survey> {
     let mut survey = Survey::default();
     while rows_left > 0
         && let Some(mut piece) = timeline.next().await?
     {
         piece.rows.end = piece.rows.start + piece.rows.len().min(rows_left);
         rows_left -= piece.rows.len();
-        let found = penstock_flow::compute(piece.batch.memory_bytes(), move || Survey::of(&rows_of(&piece)));
+        let found =
+            compute_for(read.namespace(), piece.batch.memory_bytes(), move || Survey::of(&rows_of(&piece)));
         survey.merge(found.await).map_err(refusal)?;
     }
     Ok(survey)
@@ -101,7 +103,7 @@ async fn survey_all(mut snapshot: Snapshot, choice: &Arc<Choice>) -> Result<Surv
         let (read, chosen, mut survey) = (&snapshot.read, choice.clone(), Survey::default());
         let look = move |step| Ok(Survey::of(&chosen_events(step, &chosen)?));
         let fields = choice.fields_to_decode(&choice.fields);
-        let mut parts = scan(&read.query.node.runs, &snapshot.partitions, &read.filter, fields, look);
+        let mut parts = scan(read, &snapshot.partitions, &read.filter, fields, look);
         let error = loop {
             match parts.try_next().await {
                 Ok(Some(part)) => survey.merge(part).map_err(refusal)?,

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use penstock_api::{ApiError, Result};
 use penstock_export::{CsvWriter, ExportError, JsonWriter, OUTPUT_BYTES_MAX, ParquetWriter, Survey, Writer};
-use penstock_flow::{Charge, compute};
+use penstock_flow::{Charge, compute_for};
 use penstock_runs::Piece;
 use tokio::sync::mpsc;
 
@@ -43,7 +43,7 @@ pub(crate) struct Output {
 
 impl Output {
     pub fn new(read: &Arc<Read>, writer: impl Writer + 'static) -> Self {
-        Self { read: read.clone(), writer: Some(Box::new(writer)), memory: read.query.node.budget.charge(0) }
+        Self { read: read.clone(), writer: Some(Box::new(writer)), memory: read.charge() }
     }
 
     /// Adds the first rows of `piece` to `out` and takes them off it: at least one, and `limit` at most.
@@ -51,7 +51,7 @@ impl Output {
         let row_bytes = piece.batch.memory_bytes().div_ceil(piece.batch.len());
         let count = CHUNK_BYTES.div_ceil(row_bytes).min(limit).min(piece.rows.len());
         let chunk = Piece { batch: piece.batch.clone(), rows: piece.rows.start..piece.rows.start + count };
-        let chunk = compute(count * row_bytes, move || rows_of(&chunk)).await;
+        let chunk = compute_for(self.read.namespace(), count * row_bytes, move || rows_of(&chunk)).await;
         let mut spills = Spills::new(&self.read);
         let chunk = spills.fill_in(&self.read, chunk, |batch, row, _| batch.times()[row]).await?;
         // Text is about four times the size of a batch.
@@ -70,10 +70,11 @@ impl Output {
         let mut writer = self.writer.take().expect("one job ends before the next starts");
         let mut bytes_out = std::mem::take(out);
         bytes_out.reserve(bytes.min(OUTPUT_BYTES_MAX));
-        let (outcome, writer, bytes_out) = compute(bytes + writer.memory_bytes(), move || {
-            (job(&mut *writer, &mut bytes_out), writer, bytes_out)
-        })
-        .await;
+        let (outcome, writer, bytes_out) =
+            compute_for(self.read.namespace(), bytes + writer.memory_bytes(), move || {
+                (job(&mut *writer, &mut bytes_out), writer, bytes_out)
+            })
+            .await;
         self.memory.set(writer.memory_bytes() + bytes_out.capacity());
         (self.writer, *out) = (Some(writer), bytes_out);
         outcome.map_err(refusal)

@@ -6,8 +6,9 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_aggregate::{Folded, fold};
 use penstock_api::Result;
+use penstock_backend::NamespaceId;
 use penstock_event::{Batch, Builder, Fields, Filter};
-use penstock_flow::{Charge, compute};
+use penstock_flow::{Charge, compute_for};
 use penstock_runs::{RunError, Shelf, Sweep};
 
 use crate::read::Snapshot;
@@ -40,8 +41,7 @@ pub(crate) fn device_after(device: &str) -> String {
 impl Fleet {
     /// `wanted` is a hint of how many series will be read.
     pub fn new(snapshot: Snapshot, fields: Fields, wanted: usize) -> Self {
-        let (remaining, memory) =
-            (Some(snapshot.read.filter.clone()), snapshot.read.query.node.budget.charge(0));
+        let (remaining, memory) = (Some(snapshot.read.filter.clone()), snapshot.read.charge());
         Self { snapshot, fields, remaining, wanted: wanted.min(ROUND_SERIES_MAX), memory }
     }
 
@@ -64,7 +64,7 @@ impl Fleet {
             self.wanted = (2 * self.wanted).min(ROUND_SERIES_MAX);
             let bytes = shares.iter().map(|share| share.batch.memory_bytes()).sum();
             self.memory.set(3 * bytes);
-            let round = compute(bytes, move || join(shares, end)).await;
+            let round = compute_for(self.snapshot.read.namespace(), bytes, move || join(shares, end)).await;
             if !round.values.is_empty() {
                 return Ok(Some(round));
             }
@@ -80,7 +80,7 @@ impl Fleet {
         let share_of = |place: usize| {
             let (runs, fields) = (&read.query.node.runs, self.fields.clone());
             let sweep = Sweep::new(runs, &partitions[place], Shelf::Latest, filter.clone(), fields);
-            share(sweep.in_small_steps(), series_max, bytes_max)
+            share(read.namespace(), sweep.in_small_steps(), series_max, bytes_max)
         };
         stream::iter(0..partitions.len())
             .map(share_of)
@@ -90,11 +90,16 @@ impl Fleet {
     }
 }
 
-async fn share(mut sweep: Sweep, series_max: usize, bytes_max: usize) -> Result<Share, RunError> {
+async fn share(
+    namespace: NamespaceId,
+    mut sweep: Sweep,
+    series_max: usize,
+    bytes_max: usize,
+) -> Result<Share, RunError> {
     let mut builder = Builder::default();
     while let Some(step) = sweep.next().await? {
         let room = series_max - builder.batch().series_keys().len();
-        let kept = compute(step.work_bytes(), move || {
+        let kept = compute_for(namespace, step.work_bytes(), move || {
             let (batch, rows) = step.sorted()?;
             let mut rows = Shelf::Latest.kept_rows(&batch, rows);
             rows.truncate(rows_of_first_devices(&batch, &rows, room));

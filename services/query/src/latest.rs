@@ -12,7 +12,7 @@ use penstock_api::{Result, Visit};
 use penstock_catalog::Scope;
 use penstock_event::{Batch, Filter, Series, TimeRange, Value};
 use penstock_export::{Survey, write_rows};
-use penstock_flow::compute;
+use penstock_flow::compute_for;
 use penstock_formats::time::{parse_bound, write_rfc3339};
 use penstock_formats::write_json_value;
 use penstock_runs::Shelf;
@@ -92,7 +92,9 @@ impl Reader {
             let Some(round) = self.fleet.next().await? else { return Ok(false) };
             self.round = Arc::new(round);
             let (round, choice) = (self.round.clone(), self.choice.clone());
-            let rows = compute(round.values.memory_bytes(), move || choice.passing_rows(&round.values));
+            let rows = compute_for(self.read.namespace(), round.values.memory_bytes(), move || {
+                choice.passing_rows(&round.values)
+            });
             (self.rows, self.taken) = (rows.await, 0);
             self.rows.retain(|&row| *self.round.values.series_of(row as usize).key() > *self.after);
         }
@@ -142,8 +144,10 @@ impl Reader {
         {
             let written;
             (written, page) =
-                compute(4 * chunk.values.memory_bytes(), move || (write_series(&mut page.out, &chunk), page))
-                    .await;
+                compute_for(self.read.namespace(), 4 * chunk.values.memory_bytes(), move || {
+                    (write_series(&mut page.out, &chunk), page)
+                })
+                .await;
             page.items_left -= written;
             self.taken += written;
             last = Some(self.round.values.series_of(self.rows[self.taken - 1] as usize).key().to_owned());

@@ -198,8 +198,17 @@ impl Read {
         }
     }
 
+    pub fn namespace(&self) -> NamespaceId {
+        self.caller.namespace.id
+    }
+
+    /// Empty, and counted against the namespace's share.
+    pub fn charge(&self) -> Charge {
+        self.query.node.budget.charge_to(self.namespace())
+    }
+
     pub async fn reserve(&self, bytes: usize, patience: Duration) -> Result<Charge> {
-        let mut memory = self.query.node.budget.charge(0);
+        let mut memory = self.charge();
         Self::grow(&mut memory, bytes, patience).await.map(|()| memory)
     }
 

@@ -6,10 +6,11 @@ use std::sync::{Arc, LazyLock};
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use penstock_event::{Batch, Builder, Fields, Filter};
-use penstock_flow::compute;
-use penstock_runs::{Result, RunStore, Shelf, Source, Step, Sweep};
+use penstock_flow::compute_for;
+use penstock_runs::{Result, Shelf, Source, Step, Sweep};
 
 use crate::choice::Choice;
+use crate::read::Read;
 
 /// Each sweep holds a decoded block of every run that it overlaps.
 const SWEEPS_AT_ONCE_MAX: usize = 8;
@@ -23,7 +24,7 @@ pub(crate) static SWEEPS_AT_ONCE: LazyLock<usize> = LazyLock::new(|| {
 
 /// What `work` makes of each step. Read it without long pauses: a sweep that waits for a core keeps its turn.
 pub(crate) fn scan<T: Send + 'static>(
-    runs: &Arc<RunStore>,
+    read: &Read,
     partitions: &[Vec<Source>],
     filter: &Filter,
     fields: Fields,
@@ -35,14 +36,14 @@ pub(crate) fn scan<T: Send + 'static>(
         let times = Sweep::stretches(&sources, filter.time);
         jobs.extend(times.into_iter().map(|time| (sources.clone(), time)));
     }
-    let (runs, filter) = (runs.clone(), filter.clone());
+    let (runs, namespace, filter) = (read.query.node.runs.clone(), read.namespace(), filter.clone());
     let work: Work<T> = Arc::new(work);
     let outcomes = stream::iter(jobs).map(move |(sources, time)| {
         let sweep = Sweep::new(&runs, &sources, Shelf::Events, filter.within(time), fields.clone());
-        let next = |(mut sweep, work): (Sweep, Work<T>)| async move {
+        let next = move |(mut sweep, work): (Sweep, Work<T>)| async move {
             let Some(step) = sweep.next().await? else { return Ok(None) };
             let job = work.clone();
-            Ok(Some((compute(step.work_bytes(), move || job(step)).await?, (sweep, work))))
+            Ok(Some((compute_for(namespace, step.work_bytes(), move || job(step)).await?, (sweep, work))))
         };
         stream::try_unfold((sweep, work.clone()), next).boxed()
     });

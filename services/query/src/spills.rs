@@ -30,7 +30,7 @@ fn plain_type(column: &Column) -> Option<ValueType> {
 
 impl Spills {
     pub fn new(read: &Read) -> Self {
-        Self { texts: HashMap::default(), memory: read.query.node.budget.charge(0) }
+        Self { texts: HashMap::default(), memory: read.charge() }
     }
 
     /// Counts the memory again for a text that it already has, since the reply repeats it.
@@ -40,7 +40,7 @@ impl Spills {
         }
         let key = spill_key(device, time, hash);
         let missing = || BackendError::Unreadable(format!("the value {key} is missing; was it just erased?"));
-        let download = read.query.node.blobs.download(read.caller.namespace.id, &key).await?;
+        let download = read.query.node.blobs.download(read.namespace(), &key).await?;
         let (size, parts) = download.ok_or_else(missing)?;
         Read::grow(&mut self.memory, COPIES * size as usize, WAIT_MAX).await?;
         let bytes = parts.map_ok(Vec::from).try_concat().await?;

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use penstock_api::Result;
 use penstock_event::Batch;
-use penstock_flow::compute;
+use penstock_flow::compute_for;
 use penstock_runs::{Order, Pager, Piece, Position, RunError, Shelf};
 
 use crate::choice::Choice;
 use crate::dealer::{self, Dealer};
-use crate::read::{Read, Snapshot};
+use crate::read::Snapshot;
 
 /// About what fills the largest slice that a pager makes.
 const SLICE_EVENTS_MAX: usize = 256 * 1024;
@@ -95,7 +95,9 @@ impl Timeline {
         *slices_left = slices_left.map(|left| left.saturating_sub(1));
         let (choice, order) = (self.choice.clone(), self.order);
         let work_bytes = if choice.keeps_every_event() { 0 } else { slice.memory_bytes() };
-        Ok(Some(compute(work_bytes, move || choice.apply(slice, order)).await))
+        Ok(Some(
+            compute_for(self.snapshot.read.namespace(), work_bytes, move || choice.apply(slice, order)).await,
+        ))
     }
 
     fn paging(&self) -> Method {
@@ -108,11 +110,10 @@ impl Timeline {
     }
 
     async fn dealer(&mut self) -> Result<Dealer> {
-        let Read { query, filter, .. } = &*self.snapshot.read;
+        let filter = &self.snapshot.read.filter;
         let memory = self.snapshot.read.reserve(dealer::MEMORY_BYTES, MEMORY_PATIENCE).await?;
         let onward = |position: &Position| filter.within(self.order.onward_from(position.time()));
         let filter = self.position.as_ref().map_or_else(|| filter.clone(), onward);
-        let (partitions, choice) = (self.snapshot.partitions.clone(), self.choice.clone());
-        Ok(Dealer::new(&query.node.runs, partitions, filter, choice, self.order, memory).await?)
+        Ok(Dealer::new(self.snapshot.clone(), filter, self.choice.clone(), self.order, memory).await?)
     }
 }

@@ -10,6 +10,8 @@ mod erasure;
 mod import;
 mod influx;
 mod overload;
+mod reads;
+mod reads_model;
 mod rules;
 mod sender;
 mod settings;
