@@ -152,13 +152,11 @@ fn name_by_tags<'r>(record: &'r Record, tags: &mut Vec<(&'r str, &'r str)>, name
 
 #[cold]
 fn reject_for_no_device(record: &Record, sink: &mut Sink) {
-    let is_list =
-        |entry: &&Entry| matches!(record.value(entry), Value::Array(json) if json.starts_with("[{"));
     let message = std::fmt::from_fn(|f| {
         write!(f, "{}", no_device_message(sink.params.device_key.as_deref(), record.names()))?;
-        record.entries.iter().find(is_list).map_or(Ok(()), |entry| {
-            write!(f, "; if the records are in {}, set records_key", Quoted(record.get(entry.name)))
-        })
+        record
+            .list_name()
+            .map_or(Ok(()), |name| write!(f, "; if the records are in {}, set records_key", Quoted(name)))
     });
     sink.reject(DEVICE, None, format_args!("{message}"));
 }

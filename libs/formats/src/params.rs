@@ -1,5 +1,7 @@
 //! The write parameters, from a query string, a token's defaults or flags.
 
+use std::char::REPLACEMENT_CHARACTER;
+
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 use penstock_event::NAME_BYTES_MAX;
@@ -170,8 +172,9 @@ impl WriteParams {
     /// needs a value.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), ParamError> {
         let invalid = |expected| ParamError::Invalid { name: name.into(), value: value.into(), expected };
-        let text = || match value.len() > NAME_BYTES_MAX || value.contains('\0') {
-            true => Err(invalid(format!("at most {NAME_BYTES_MAX} bytes, and no NUL"))),
+        // Bytes of a query string that are not UTF-8 arrive replaced, which would make two ids one.
+        let text = || match value.len() > NAME_BYTES_MAX || value.contains(['\0', REPLACEMENT_CHARACTER]) {
+            true => Err(invalid(format!("at most {NAME_BYTES_MAX} bytes of UTF-8, and no NUL"))),
             false => Ok((!value.is_empty()).then(|| value.to_owned())),
         };
         match name {

@@ -104,6 +104,13 @@ impl<'a> Record<'a> {
         self.entries.iter().map(|entry| self.get(entry.name))
     }
 
+    /// The name of the first array of objects, which may be the records that the sender meant.
+    pub fn list_name(&self) -> Option<&str> {
+        let is_list =
+            |entry: &&Entry| matches!(self.value(entry), Value::Array(json) if json.starts_with("[{"));
+        self.entries.iter().find(is_list).map(|entry| self.get(entry.name))
+    }
+
     /// Where the next text written to the scratch space starts.
     #[inline]
     pub fn mark(&self) -> usize {

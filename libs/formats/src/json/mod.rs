@@ -103,7 +103,14 @@ impl<'a, 's: 'a> Reader<'a, 's> {
         }
         self.sink.place = Place { span: start..scanner.at, number: None };
         let Some(records_at) = records_at else {
-            self.emit();
+            // Without its wrapper an object is one record, unless it seems to wrap others under another key.
+            match records_key.and_then(|key| Some((Quoted(key), Quoted(self.record.list_name()?)))) {
+                Some((key, list)) => {
+                    let message = format_args!("no records under records_key {key}; are they in {list}?");
+                    self.sink.reject(SYNTAX, None, message);
+                }
+                None => self.emit(),
+            }
             return Ok(());
         };
         self.assign_roles();

@@ -30,8 +30,9 @@ fn keys() {
         ("device_key=a.b&time_key=at&tag_keys=c,Site", r#"{"a":{"b":"d"},"at":1,"ts":2,"c":3,"site":"n"}"#, "d,c=3,site=n ts=2 1"),
         ("device=a&time_key=at", r#"{"ts":2}"#, "!1:time"),
         ("device=a&time_key=none", r#"{"ts":2}"#, "a ts=2 now+0"),
-        ("", r#"{"events":[{"device":"a","time":1,"values":{"x":1}}],"next":"AQ"} {"events":[],"next":null}"#, "a x=1 1"),
+        ("", r#"{"events":[{"device":"a","time":1,"values":{"x":1}}],"next":"AQ"} {"events":[],"next":null} {"events":[],"position":"AQ","gaps":[]}"#, "a x=1 1"),
         ("device=a", r#"{"events":[{"device":"door"}]} {"events":[],"x":1}"#, r#"a events=[{"device":"door"}] now+0 | a events=[] x=1 now+1"#),
+        ("device=a&records_key=rwos", r#"{"rows":[{"x":1}]} {"x":[1]}"#, "a x=[1] now+0 | !1:syntax"),
         ("records_key=r.all", r#"{"r":{"all":[{"ts":1,"id":"own"},7,{"ts":2}]},"device":"a","page":1}"#, "own 1 | a 2 | !2:syntax"),
     ]);
 }

@@ -76,6 +76,7 @@ async fn a_refused_request_stores_nothing_and_says_why() {
             "--data-binary",
         ),
         (admin.post("/v1/events?devcie=a", EVENT).await, 400, "invalid", "devcie"),
+        (admin.post("/v1/events?device=K%FCche", EVENT).await, 400, "invalid", "UTF-8"),
         (admin.post("/v1/events?device=a&device=b", EVENT).await, 400, "invalid", "twice"),
         (admin.post("/v1/events?device=a&device_key=b", EVENT).await, 400, "invalid", "one of them"),
         (admin.post("/v1/devices/b/events", EVENT).await, 400, "invalid", "path names another"),
