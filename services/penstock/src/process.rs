@@ -84,7 +84,8 @@ impl Process {
             random,
         });
 
-        let mut roles = penstock_api::openapi::router([penstock_ingest::described_routes()]);
+        let described = [penstock_ingest::described_routes(), penstock_query::described_routes()];
+        let mut roles = penstock_api::openapi::router(described);
         if has_role(Role::Ingest) {
             roles = roles.merge(penstock_ingest::router(node.clone(), settings.ingest.clone()));
         }

@@ -15,6 +15,7 @@ mod fleet;
 mod follower;
 mod inspect;
 mod latest;
+mod openapi;
 mod page;
 mod read;
 mod rejects;
@@ -31,6 +32,7 @@ use penstock_api::Node;
 use penstock_backend::Result;
 
 use crate::follower::Followers;
+pub use crate::openapi::described_routes;
 use crate::read::ReadCounts;
 
 struct Query {

@@ -9,7 +9,7 @@ use crate::tokens::{Change, NewToken, Rotation};
 const TIME: &str = "2027-01-01T12:00:00Z";
 
 pub(super) fn routes() -> impl Iterator<Item = Route> {
-    [probes(), namespaces(), tokens()].into_iter().flatten()
+    [probes(), namespaces(), tokens(), rules()].into_iter().flatten()
 }
 
 fn joined(mut object: Value, more: &Value) -> Value {
@@ -107,5 +107,26 @@ fn tokens() -> Vec<Route> {
         )
         .takes_type::<Rotation>()
         .gives_json(201, &revealed),
+    ]
+}
+
+fn rules() -> Vec<Route> {
+    let route = |line, id, summary| Route::new(line, id, Access::Admin, summary).in_namespace();
+    let new = json!({
+        "name": "too-warm", "where?": "temp > 8", "silent_for?": "10m", "for?": "5m",
+        "device?": "fridge-1", "kind?": "env", "url": "https://alerts.example/hook",
+    });
+    let rule = joined(new.clone(), &json!({"created": TIME}));
+    vec![
+        route("GET /v1/rules", "list_rules", "List the rules").gives_json(200, &json!({"rules": [rule]})),
+        route("POST /v1/rules", "create_rule", "Make a rule, with either `where` or `silent_for`")
+            .takes_json(&new)
+            .gives_json(201, &joined(rule.clone(), &json!({"secret": "whsec_..."}))),
+        route("GET /v1/rules/{name}", "show_rule", "Show a rule").gives_json(200, &rule),
+        route("DELETE /v1/rules/{name}", "delete_rule", "Delete a rule").answers(204, "Deleted"),
+        route("POST /v1/rules/{name}/test", "test_rule", "Send a test webhook to the rule's URL").gives_json(
+            200,
+            &json!({"id": "msg_1", "delivered": true, "status?": 200, "error?": "timed out"}),
+        ),
     ]
 }

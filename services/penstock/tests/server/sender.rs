@@ -66,7 +66,7 @@ impl Expect for Reply {
 }
 
 pub fn gzip(body: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
     std::io::Write::write_all(&mut encoder, body).unwrap();
     encoder.finish().unwrap()
 }

@@ -64,7 +64,7 @@ async fn a_refused_request_stores_nothing_and_says_why() {
         (reader.post("/v1/events", EVENT).await, 403, "forbidden", "scope write"),
         (admin.post("/v1/events", large.clone()).await, 413, "too_large", "64.0 KiB"),
         (admin.post("/v1/events", chunked([large].into_iter())).await, 413, "too_large", "64.0 KiB"),
-        (post_encoded(admin, "gzip", gzip(&vec![b' '; 4 << 20])).await, 413, "too_large", "inflates"),
+        (post_encoded(admin, "gzip", gzip(&vec![b' '; 1 << 20])).await, 413, "too_large", "inflates"),
         (post_encoded(admin, "gzip", cut).await, 400, "invalid", "Content-Encoding"),
         (post_encoded(admin, "br", EVENT.into()).await, 415, "unsupported_encoding", "gzip, zstd"),
         (admin.post("/v1/events", gzip(EVENT.as_bytes())).await, 400, "invalid", "compressed"),
@@ -90,12 +90,12 @@ async fn a_refused_request_stores_nothing_and_says_why() {
 }
 
 #[tokio::test]
-async fn a_gzip_bomb_is_cut_off_at_the_default_limit() {
-    let server = start(&[]).await;
-    // Gzip members may follow one another: this inflates to 2 GiB.
-    let bomb = gzip(&vec![0; 1 << 20]).repeat(2048);
-    post_encoded(server.admin(), "gzip", bomb).await.says(413, "32.0 MiB");
-    assert!(server.peak_rss_bytes().unwrap() < 400 << 20);
+async fn a_gzip_bomb_is_cut_off_at_the_limit() {
+    let server = start(&["--body-bytes", "1MiB"]).await;
+    // Gzip members may follow one another: this inflates to 512 MiB.
+    let bomb = gzip(&vec![0; 1 << 20]).repeat(512);
+    post_encoded(server.admin(), "gzip", bomb).await.says(413, "inflates past the limit of 1.0 MiB");
+    assert!(server.peak_rss_bytes().unwrap() < 256 << 20);
     server.admin().post("/v1/events", EVENT).await.is(200);
 }
 
