@@ -29,6 +29,7 @@ mod load;
 pub mod overload;
 mod process;
 pub mod progress;
+pub mod reads;
 mod report;
 mod seeded;
 mod server;

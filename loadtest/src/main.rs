@@ -64,6 +64,14 @@ enum Command {
         #[command(flatten)]
         subscribers: penstock_loadtest::Subscribers,
     },
+    /// Store a fleet's history, then time reads and exports of it beside the peers'
+    #[group(skip)]
+    Reads {
+        #[command(flatten)]
+        server: ServerArgs,
+        #[command(flatten)]
+        reads: penstock_loadtest::reads::Reads,
+    },
     /// Race Penstock against peers; without --binary, the peers race alone
     #[group(skip)]
     Bench {
@@ -174,6 +182,7 @@ async fn execute(command: Command) -> Result<()> {
             println!("{report}");
             report.ensure_none_missed()
         }
+        Command::Reads { server, reads } => reads.run(server.launch()).await.map(|table| println!("{table}")),
         Command::Bench { server, bench, json } => {
             let results = bench.run(server.launch(), |name, round| eprintln!("{name}: {round}")).await?;
             println!("{results}");

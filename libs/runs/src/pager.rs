@@ -12,7 +12,7 @@ use penstock_flow::{Charge, compute};
 use serde::{Deserialize, Serialize};
 
 use crate::run_store::CALLS_AT_ONCE;
-use crate::source::{BlockLister, BlockRef, Fetched, fetch, work_bytes};
+use crate::source::{BlockLister, BlockRef, Fetched, decoding, fetch};
 use crate::{Result, RunStore, Source};
 
 /// A slice is cut short at this size, however few its events. Making it takes about three times as much.
@@ -196,7 +196,8 @@ impl Pager {
                 let fetched = fetch(&self.runs, blocks).await?;
                 nearest.slice_bytes = (self.runs.budget.free() / 16).clamp(SLICE_BYTES_MIN, SLICE_BYTES_MAX);
                 nearest =
-                    compute(work_bytes(&fetched, &nearest.filter), move || nearest.add(&fetched)).await?;
+                    decoding(fetched, nearest.filter.device.is_some(), move |fetched| nearest.add(&fetched))
+                        .await?;
                 self.memory.set(nearest.bytes);
             }
         }

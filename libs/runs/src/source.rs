@@ -8,6 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use penstock_backend::{NamespaceId, RowKey};
 use penstock_codec::decode_block;
 use penstock_event::{Batch, Fields, Filter, TimeRange};
+use penstock_flow::{compute, compute_for};
 
 use crate::run::BlockEntry;
 use crate::run_store::CALLS_AT_ONCE;
@@ -95,6 +96,13 @@ impl Source {
         }
     }
 
+    fn namespace(&self) -> Option<NamespaceId> {
+        match &*self.0 {
+            Content::Run { namespace, .. } => Some(*namespace),
+            Content::Memory { .. } => None,
+        }
+    }
+
     fn part_count(&self) -> u32 {
         match &*self.0 {
             Content::Run { run, .. } => run.parts,
@@ -172,10 +180,19 @@ impl BlockRef {
     }
 }
 
-/// About how much data decoding `blocks` handles. One device is a small part of each.
-pub(crate) fn work_bytes(blocks: &[Fetched], filter: &Filter) -> usize {
+/// Runs `work`, which decodes `blocks`, in their namespace's turn.
+pub(crate) async fn decoding<T: Send + 'static>(
+    blocks: Vec<Fetched>,
+    is_one_device: bool,
+    work: impl FnOnce(Vec<Fetched>) -> T + Send + 'static,
+) -> T {
     let whole: usize = blocks.iter().map(|fetched| fetched.block.entry().memory_bytes as usize).sum();
-    if filter.device.is_some() { whole / 16 } else { whole }
+    // One device is a small part of each block.
+    let bytes = if is_one_device { whole / 16 } else { whole };
+    match blocks.iter().find_map(|fetched| fetched.block.source.namespace()) {
+        Some(namespace) => compute_for(namespace, bytes, || work(blocks)).await,
+        None => compute(bytes, || work(blocks)).await,
+    }
 }
 
 pub(crate) async fn fetch(runs: &RunStore, blocks: Vec<BlockRef>) -> Result<Vec<Fetched>> {

@@ -9,10 +9,10 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_event::{Batch, Builder, Fields, Filter, TimeRange};
-use penstock_flow::{Charge, compute};
+use penstock_flow::Charge;
 
 use crate::run_store::CALLS_AT_ONCE;
-use crate::source::{BlockLister, BlockRef, Fetched, fetch, work_bytes};
+use crate::source::{BlockLister, BlockRef, Fetched, decoding, fetch};
 use crate::{Result, RunStore, Shelf, Source};
 
 /// Decoded bytes loaded for one step, at least. Eight blocks, so that few output blocks end short.
@@ -105,7 +105,7 @@ impl Sweep {
         }
         let fetched = fetch(&self.runs, blocks).await?;
         let (filter, fields) = (self.filter.clone(), self.fields.clone());
-        let decoded = compute(work_bytes(&fetched, &filter), move || {
+        let decoded = decoding(fetched, filter.device.is_some(), move |fetched| {
             let open = |fetched: Fetched| {
                 let batch = Arc::new(fetched.decode(&filter, &fields)?);
                 Ok(Open { fetched: Arc::new(fetched), batch, taken: 0 })
@@ -208,7 +208,7 @@ impl Piece {
 }
 
 impl Step {
-    /// About how much data it holds, for [`compute`].
+    /// About how much data it holds, for [`penstock_flow::compute`].
     pub fn work_bytes(&self) -> usize {
         let share = |piece: &Piece| piece.batch.memory_bytes() / piece.batch.len() * piece.rows.len();
         self.pieces.iter().map(|(_, piece)| share(piece)).sum()

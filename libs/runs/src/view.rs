@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use penstock_backend::PartitionId;
 use penstock_event::{Batch, Filter};
-use penstock_flow::compute;
+use penstock_flow::compute_for;
 
 use crate::{Checkpoint, Head, Result, RunStore, Shelf, Source, Tail};
 
@@ -35,7 +35,7 @@ impl View {
         };
         let overlapping = archive.iter().chain(head.runs(shelf)).filter(|run| run.time.overlaps(filter.time));
         let mut sources = Source::of_runs(partition.namespace, overlapping, &head.deletes, shelf);
-        let sorted = compute(unstored.memory_bytes(), move || {
+        let sorted = compute_for(partition.namespace, unstored.memory_bytes(), move || {
             Source::of_batch(unstored.take(shelf.kept_rows(&unstored, unstored.rows_by_series())))
         });
         sources.extend(sorted.await);

@@ -64,6 +64,14 @@ impl Contender {
         Ok(Self::Peer(peer, program.into()))
     }
 
+    /// `None` for Penstock.
+    pub fn as_peer(&self) -> Option<Peer> {
+        match self {
+            Self::Penstock(_) => None,
+            Self::Peer(peer, _) => Some(*peer),
+        }
+    }
+
     pub fn name(&self) -> &'static str {
         match self {
             Self::Penstock(_) => "Penstock",

@@ -1,10 +1,10 @@
 //! Races Penstock against peers: one after the other, each from an empty folder, with the same requests.
 
-mod contender;
+pub(crate) mod contender;
 mod results;
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -57,7 +57,7 @@ pub struct Bench {
 impl Bench {
     /// Without `penstock`, the peers race alone. `on_round` hears of each result as it comes.
     pub async fn run(&self, penstock: Option<Launch>, on_round: impl Fn(&str, &Round)) -> Result<Results> {
-        let contenders = self.contenders(penstock)?;
+        let contenders = contenders(penstock, &self.peers, self.peers_dir.as_deref(), self.workload.format)?;
         let events = self.events.map_or_else(|| events_that_fit(self.workload.format), Ok)?;
         let trucks = Trucks::new(self.workload, self.warm_up + events)?;
         let warm_up = build(&trucks, 0..self.warm_up);
@@ -76,18 +76,6 @@ impl Bench {
             }
         }
         Ok(Results::new(self, contenders.iter().zip(rounds)))
-    }
-
-    fn contenders(&self, penstock: Option<Launch>) -> Result<Vec<Contender>> {
-        let mut contenders = Vec::from_iter(penstock.map(Contender::Penstock));
-        for &peer in &self.peers {
-            ensure!(self.workload.format == Format::LineProtocol, "the peers take only line protocol");
-            let folder =
-                self.peers_dir.as_ref().context(r#"give --peers-dir "$(loadtest/fetch-peers.sh)""#)?;
-            contenders.push(Contender::peer(peer, folder)?);
-        }
-        ensure!(!contenders.is_empty(), "nothing to race: give --binary or --peers");
-        Ok(contenders)
     }
 
     async fn measure(&self, running: &Running, warm_up: &Arc<[Body]>, timed: &Arc<[Body]>) -> Result<Round> {
@@ -122,15 +110,35 @@ impl Bench {
         report.ensure_all_acknowledged()?;
         let expected = stored_before + report.ledger.acknowledged_count();
         if expected > 0 {
-            let counted = || async {
-                let count = running.flush_and_count().await?;
-                ensure!(count <= expected, "a count gives {count} events, but {expected} were sent");
-                Ok((count == expected).then_some(()))
-            };
-            wait_for(&format!("a count of {expected}"), STORED_WAIT_MAX, counted).await?;
+            wait_for_count(running, expected).await?;
         }
         Ok(report)
     }
+}
+
+pub(crate) fn contenders(
+    penstock: Option<Launch>,
+    peers: &[Peer],
+    folder: Option<&Path>,
+    format: Format,
+) -> Result<Vec<Contender>> {
+    let mut contenders = Vec::from_iter(penstock.map(Contender::Penstock));
+    for &peer in peers {
+        ensure!(format == Format::LineProtocol, "the peers take only line protocol");
+        let folder = folder.context(r#"give --peers-dir "$(loadtest/fetch-peers.sh)""#)?;
+        contenders.push(Contender::peer(peer, folder)?);
+    }
+    ensure!(!contenders.is_empty(), "nothing to race: give --binary or --peers");
+    Ok(contenders)
+}
+
+pub(crate) async fn wait_for_count(running: &Running, expected: u64) -> Result<()> {
+    let counted = || async {
+        let count = running.flush_and_count().await?;
+        ensure!(count <= expected, "a count gives {count} events, but {expected} were sent");
+        Ok((count == expected).then_some(()))
+    };
+    wait_for(&format!("a count of {expected}"), STORED_WAIT_MAX, counted).await
 }
 
 /// The bodies may take half of the free memory. The rest is for the server and its page cache.
@@ -145,7 +153,7 @@ fn build(trucks: &Trucks, events: Range<u64>) -> Arc<[Body]> {
 }
 
 /// Merging that a server puts off until after the clock stops is still its cost.
-async fn cpu_seconds_once_settled(process: &Process) -> Result<f64> {
+pub(crate) async fn cpu_seconds_once_settled(process: &Process) -> Result<f64> {
     let mut cpu_seconds = process.cpu_seconds()?;
     for _ in 0..SETTLE_SECONDS_MAX {
         tokio::time::sleep(Duration::from_secs(1)).await;

@@ -24,7 +24,7 @@ def test_each_field_has_its_type_even_when_it_changes(server, tmp_path):
     assert dict(zip(table.columns, map(str, table.types), strict=True)) == {
         "device": "VARCHAR",
         "kind": "VARCHAR",
-        "time": "TIMESTAMP WITH TIME ZONE",
+        "time": "TIMESTAMPTZ_NS",
         "tags.site": "VARCHAR",
         "values.big": "UBIGINT",
         "values.count": "BIGINT",
