@@ -63,7 +63,9 @@ fn text_format(text: &str, content_type: &str, params: &WriteParams) -> Result<F
     let has_field = |line: &str| line.split_once(' ').is_some_and(|(_, rest)| rest.contains('='));
     if csv::has_time_column(text, params) {
         Ok(Format::Csv)
-    } else if lines.clone().any(|line| line.starts_with("{\"") || line == "{") || start.starts_with('[') {
+    } else if lines.clone().any(|line| line.trim_start_matches('[').starts_with("{\"") || line == "{")
+        || start.starts_with('[')
+    {
         Ok(Format::Json)
     } else if content_type.contains("csv") || content_type.contains("tab-separated") {
         Ok(Format::Csv)

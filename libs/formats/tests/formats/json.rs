@@ -43,6 +43,7 @@ fn a_bad_record_costs_only_itself() {
     check(&[
         ("device=a", "{\"ts\":1}\n{\"ts\":\n{\"ts\":3}\n\n[INFO] ready\n{\"ts\":6}{\"ts\":7}", "a 1 | a 3 | a 6 | a 7 | !2:syntax | !5:syntax"),
         ("device=a", "// note\n[\n {\n  \"ts\": 1\n }\n]", "a 1 | !1:syntax"),
+        ("device=a", "// note\n[{\"ts\":1}]", "a 1 | !1:syntax"),
         ("device=a", "s\":1}\n{\"ts\":2}", "a 2 | !1:syntax"),
         ("device=a", r#"[{"ts":1},{"ts":oops,"l":[{"ts":9}]},3,{"ts":4}]"#, "a 1 | a 4 | !2:syntax | !3:syntax"),
         ("device=a", r#"[{"ts":1},{"ts":2"#, "a 1 | !2:syntax"),
