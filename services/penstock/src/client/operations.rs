@@ -38,7 +38,9 @@ impl Run for Status {
         say(format_args!("Namespace   {}", shown(&status["namespace"])))?;
         say(format_args!("Stored      {}", ByteSize(number("stored_bytes"))))?;
         say(format_args!("Lag         {} not yet stored", counted(number("lag"), "log record")))?;
-        say(format_args!("Limited by  {}, at {percent:.0}% of its limit", shown(&status["limited_by"])))?;
+        let (measure, nothing) =
+            (shown(&status["limited_by"]), if percent < 100.0 { "nothing now; nearest is " } else { "" });
+        say(format_args!("Limited by  {nothing}{measure}, at {percent:.0}% of its limit"))?;
         let sections = [
             ("Heaviest senders", "heaviest_senders"),
             ("Consumers", "consumers"),

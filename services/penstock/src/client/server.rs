@@ -111,12 +111,24 @@ impl ServerFlags {
 /// Why a request came to nothing.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
-    #[error("cannot connect to {url} ({cause}); start `penstock serve`, or check --url and --ca-cert")]
+    #[error("cannot connect to {url} ({cause}); {}", advise(cause).unwrap_or("start `penstock serve`, or check --url"))]
     Unreachable { url: Url, cause: String },
-    #[error("no answer from {url} ({cause}); see the server's log, or raise --timeout")]
+    #[error("no answer from {url} ({cause}); {}", advise(cause).unwrap_or("see the server's log, or raise --timeout"))]
     Unanswered { url: Url, cause: String },
     #[error("{}", explain(*status, body))]
     Refused { status: StatusCode, body: Value, retry_after: Option<Duration> },
+}
+
+/// The libraries report these mistakes with TLS only as text.
+fn advise(cause: &str) -> Option<&'static str> {
+    let advice = [
+        ("CaUsedAsEndEntity", "make the server's certificate with `-addext basicConstraints=CA:FALSE`"),
+        ("UnknownIssuer", "name the certificate's authority with --ca-cert"),
+        ("certificate", "check the certificate's names and dates against --url and the clock"),
+        ("invalid HTTP version", "the server may need an https:// URL"),
+        ("corrupt message", "the server may need an http:// URL"),
+    ];
+    advice.into_iter().find(|(sign, _)| cause.contains(sign)).map(|(_, advice)| advice)
 }
 
 fn explain(status: StatusCode, body: &Value) -> String {

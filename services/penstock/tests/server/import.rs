@@ -58,6 +58,22 @@ async fn a_file_that_lacks_times_or_devices_is_refused_until_they_are_given() {
 }
 
 #[tokio::test]
+async fn what_may_be_a_mistake_is_told() {
+    let server = start(&[]).await;
+    for (file, warning) in [
+        ("time,id,x\n", "no records"),
+        (
+            "time,id,x\n2024-01-01,a,1.5\n2024-01-02,a,(3.25)\n",
+            r#""x" holds numbers but also text, such as "(3.25)""#,
+        ),
+        ("m,id=a x=1 1700000000\nm,id=a x=2\n", "1 record had no time"),
+    ] {
+        let outcome = pipe(&server, "import --part-bytes 25", file).await.ok();
+        assert!(outcome.notes.contains(warning), "{outcome:?}");
+    }
+}
+
+#[tokio::test]
 async fn keys_after_a_piped_wrappers_records_reach_every_part() {
     let server = start(&[]).await;
     let records: Vec<String> = (1..=100).map(|time| format!(r#"{{"ts":{time},"x":1}}"#)).collect();

@@ -1,6 +1,7 @@
 //! `penstock import`.
 
 mod flags;
+mod mixed;
 mod moments;
 mod source;
 mod upload;
@@ -69,22 +70,11 @@ impl Run for Import {
             let (name, mut tally) = (name_of(path), Tally::default());
             let outcome = self.import(server, path, &mut tally).await;
             (accepted, rejected) = (accepted + tally.accepted, rejected + tally.rejected);
-            if tally.rejected > tally.rejects_shown {
-                note(format_args!(
-                    "{name}: {} not shown",
-                    counted(tally.rejected - tally.rejects_shown, "more reject")
-                ));
-            }
-            if tally.untimed > 0 && self.write.0.time_key != TimeKey::None {
-                let count = counted(tally.untimed, "record");
-                note(format_args!(
-                    "warning: {name}: {count} had no time and took the arrival time; a second import would add them again"
-                ));
-            }
             outcome.with_context(|| match accepted {
-                0 => name,
+                0 => name.clone(),
                 _ => format!("{name}: stopped after {}", counted(accepted, "event")),
             })?;
+            tally.warn(&name, self.write.0.time_key != TimeKey::None);
         }
         let (events, records) = (counted(accepted, "event"), counted(rejected, "record"));
         if self.write.0.dry_run {

@@ -7,13 +7,15 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures::StreamExt;
 use indicatif::ProgressBar;
-use penstock_formats::{Part, Splitter};
+use penstock_event::TimeRange;
+use penstock_formats::{Context, Part, Splitter, decode};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::mixed::FieldTypes;
 use super::moments::Moments;
 use super::source::parts;
 use crate::client::output::{Output, counted, note};
@@ -21,6 +23,7 @@ use crate::client::server::{Failure, Server, again};
 
 /// For each file. More would scroll the summary away, and the server keeps them.
 const REJECTS_SHOWN_MAX: u64 = 100;
+const MIXED_SHOWN_MAX: usize = 10;
 /// Reading a part here takes as long as on the server, so one at a time would hold the import to one core.
 const PARTS_READ_AT_ONCE: usize = 2;
 
@@ -59,8 +62,29 @@ pub(super) async fn write(server: &Server, request: RequestBuilder) -> Result<Re
 pub(super) struct Tally {
     pub accepted: u64,
     pub rejected: u64,
-    pub rejects_shown: u64,
-    pub untimed: u64,
+    rejects_shown: u64,
+    untimed: u64,
+    types: FieldTypes,
+}
+
+impl Tally {
+    /// Says what in a file that was sent whole may not be as its owner thinks.
+    pub fn warn(&self, name: &str, expects_times: bool) {
+        let warn = |text: &str| note(format_args!("warning: {name}: {text}"));
+        if self.accepted + self.rejected == 0 {
+            warn("it holds no records");
+        }
+        if self.rejected > self.rejects_shown {
+            warn(&format!("{} not shown", counted(self.rejected - self.rejects_shown, "more reject")));
+        }
+        if self.untimed > 0 && expects_times {
+            let records = counted(self.untimed, "record");
+            warn(&format!("{records} had no time and took the arrival time; another import adds them again"));
+        }
+        for (field, text) in self.types.mixed().take(MIXED_SHOWN_MAX) {
+            warn(&format!("{field:?} holds numbers but also text, such as {text:?}, which stays text"));
+        }
+    }
 }
 
 struct Flight {
@@ -84,22 +108,31 @@ impl Upload<'_> {
     pub async fn send(&mut self, splitter: Splitter<'static>, device: Option<String>) -> Result<()> {
         let params = splitter.plan().params.clone();
         let request = self.server.request(Method::POST, &["events"])?.query(&params.pairs());
-        let with_moments = |part: Result<Part, _>| {
+        let read = |part: Result<Part, _>| {
             let (params, device) = (params.clone(), device.clone());
             spawn_blocking(move || {
-                part.map(|part| (Moments::of(&part.body, &params, device.as_deref()), part))
+                let context = Context { now: 0, allowed: TimeRange::ALL, device: device.as_deref() };
+                part.map(|part| {
+                    // What cannot be read here is still sent, for the server to judge.
+                    let decoded = decode(&part.body, None, &params, &context).ok();
+                    (Moments::of(decoded.as_ref()), decoded, part)
+                })
             })
         };
-        let mut parts = pin!(parts(splitter).map(with_moments).buffered(PARTS_READ_AT_ONCE));
+        let mut parts = pin!(parts(splitter).map(read).buffered(PARTS_READ_AT_ONCE));
         let (mut flights, mut outcome) = (VecDeque::<Flight>::new(), Ok(()));
         while let Some(read) = parts.next().await {
-            let (moments, Part { body, record_offset, input_bytes }) = match read? {
+            let (moments, decoded, Part { body, record_offset, input_bytes }) = match read? {
                 Ok(read) => read,
                 Err(error) => {
                     outcome = Err(anyhow::Error::from(error));
                     break;
                 }
             };
+            if let Some(decoded) = decoded {
+                self.tally.untimed += decoded.untimed as u64;
+                self.tally.types.note(&decoded.batch);
+            }
             let last_tie = flights.iter().rposition(|flight| moments.must_follow(&flight.moments));
             let over_limit = (flights.len() + 1).saturating_sub(self.requests_max);
             for flight in flights.drain(..last_tie.map_or(0, |index| index + 1).max(over_limit)) {
@@ -134,7 +167,6 @@ impl Upload<'_> {
         let tally = &mut *self.tally;
         tally.accepted += reply.accepted;
         tally.rejected += reply.rejected;
-        tally.untimed += flight.moments.untimed;
         self.bar.set_position(flight.input_bytes);
         self.bar.set_message(counted(tally.accepted, "event"));
         self.bar.suspend(|| {
