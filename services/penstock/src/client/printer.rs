@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use comfy_table::{Table, presets};
+use penstock_formats::write_csv_label;
 use serde_json::{Map, Value};
 
 use super::output::{Output, escaped, note};
@@ -164,25 +165,34 @@ impl Printer {
             is_first || self.columns.len() == known_count,
             "a later row has a column that the CSV header lacks; use --format ndjson"
         );
-        let mut csv = csv::Writer::from_writer(&mut self.text);
         if is_first {
-            csv.write_record(self.columns.iter().map(|name| inert(name)))?;
+            self.write_csv_row(
+                &self.columns.iter().map(|name| (name.clone(), name.as_str().into())).collect(),
+            );
         }
-        for row in &rows {
-            csv.write_record(self.columns.iter().map(|name| match row.get(name) {
-                None | Some(Value::Null) => String::new(),
-                Some(Value::String(text)) if self.is_verbatim => text.clone(),
-                Some(Value::String(text)) => inert(text),
-                Some(other) => other.to_string(),
-            }))?;
-        }
-        Ok(csv.flush()?)
+        rows.iter().for_each(|row| self.write_csv_row(row));
+        Ok(())
     }
-}
 
-/// Keeps a spreadsheet from running text as a formula.
-fn inert(text: &str) -> String {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}") } else { text.to_owned() }
+    fn write_csv_row(&mut self, row: &Row) {
+        for name in &self.columns {
+            match row.get(name) {
+                None | Some(Value::Null) => {}
+                Some(Value::String(text)) if self.is_verbatim && !text.contains([',', '"', '\r', '\n']) => {
+                    self.text.extend(text.bytes());
+                }
+                Some(Value::String(text)) if self.is_verbatim => {
+                    self.text.extend(format!("\"{}\"", text.replace('"', "\"\"")).bytes());
+                }
+                Some(Value::String(text)) => write_csv_label(&mut self.text, text),
+                Some(Value::Number(number)) => self.text.extend(number.to_string().bytes()),
+                Some(other) => write_csv_label(&mut self.text, &other.to_string()),
+            }
+            self.text.push(b',');
+        }
+        self.text.pop_if(|last| *last == b',');
+        self.text.push(b'\n');
+    }
 }
 
 /// Leaves out the columns that are empty throughout.

@@ -203,6 +203,31 @@ async fn delete_erases_exactly_the_named_device_and_compact_removes_it() {
 }
 
 #[tokio::test]
+async fn reads_pass_their_flags_on() {
+    let server = start(&[]).await;
+    server.admin().write("/v1/events", readings(2400, 1200) + "env,device=d1 temp=oops\n").await.unwrap();
+    assert_eq!(run(&server, "devices").await.items().len(), 1200);
+    assert_eq!(run(&server, "devices --prefix d119").await.items().len(), 11);
+    assert_eq!(run(&server, "latest").await.items().len(), 1200);
+    assert!(run(&server, "latest -d d7 --format table").await.ok().out.contains("temp   1207"));
+    assert_eq!(run(&server, "latest --format csv").await.ok().out.lines().count(), 1201);
+    assert_eq!(
+        run(&server, "aggregate --fn max --fields temp --by device -d d7").await.items()[0]["max"],
+        1207
+    );
+    assert_eq!(run(&server, "rejects --reason syntax").await.items()[0]["record"], 2401);
+    let csv = run(&server, "query --where temp>2396 --format csv --limit 2").await.ok();
+    assert!(csv.out.lines().count() == 3 && csv.notes.contains("--limit"), "{csv:?}");
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("all.parquet");
+    run(&server, &format!("query --where temp> -o {}", path.display())).await.fails_with("HTTP 400");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+    run(&server, &format!("query -o {}", path.display())).await.ok();
+    assert!(std::fs::read(path).unwrap().ends_with(b"PAR1"));
+}
+
+#[tokio::test]
 async fn tail_prints_what_arrives() {
     let server = start(&[]).await;
     let mut tail =

@@ -110,3 +110,19 @@ async fn a_small_body_limit_needs_small_parts() {
     pipe(&server, "import --part-bytes 10KB", &readings(1000, 5)).await.ok();
     assert_eq!(server.admin().count().await.unwrap(), 1000);
 }
+
+#[tokio::test]
+async fn an_export_imports_unchanged() {
+    let server = start(&[]).await;
+    let line =
+        |index| format!("env,device=+{index},site=a temp={index}i,code=\"{index}\",note=\"=1,2\" {index}\n");
+    server.admin().write("/v1/events", (1..50).map(line).collect::<String>()).await.unwrap();
+    let events = run(&server, "query").await.items();
+    assert_eq!(events.len(), 49);
+    for format in ["csv", "json", "ndjson"] {
+        let export = run(&server, &format!("query --format {format}")).await.ok().out;
+        run(&server, &format!("namespace create {format} --partitions 1")).await.ok();
+        pipe(&server, &format!("import -n {format} --part-bytes 500"), &export).await.ok();
+        assert_eq!(run(&server, &format!("query -n {format}")).await.items(), events, "{format}");
+    }
+}
