@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use penstock_backend::{BackendError, Call, Edge, Offset, PartitionId, Result};
+use parking_lot::Mutex;
+use penstock_backend::{BackendError, Call, Edge, NamespaceId, Offset, PartitionId, Result};
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit, Semaphore};
 
 use super::client::{self, POLL_INTERVAL, Reporter, failed};
 use crate::{Environment, Settings};
@@ -24,6 +25,15 @@ pub struct Inspector {
     consumer: Arc<BaseConsumer<Reporter>>,
     blocking_calls: Arc<Semaphore>,
     offsets_timeout: Duration,
+    /// By namespace, so that one's missing topic fails no other's call, and by whether they ask for the end.
+    waiting: Mutex<HashMap<(NamespaceId, bool), Arc<Question>>>,
+}
+
+/// Calls that wait for a thread share one request. A worker that gains 256 partitions makes 512 at once.
+#[derive(Default)]
+struct Question {
+    partitions: Mutex<BTreeSet<PartitionId>>,
+    answer: OnceCell<Result<HashMap<PartitionId, Offset>>>,
 }
 
 impl Inspector {
@@ -41,6 +51,7 @@ impl Inspector {
         let inspector = Self {
             consumer,
             blocking_calls: Arc::new(Semaphore::new(BLOCKING_CALLS_MAX)),
+            waiting: Mutex::default(),
             // Leaves time to ask a new leader.
             offsets_timeout: settings.deadlines.of(Call::LogOffsets) / 2,
         };
@@ -57,12 +68,14 @@ impl Inspector {
     /// Of one topic, or of all.
     pub async fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
         let topic = topic.map(str::to_owned);
-        self.ask("read metadata", move |consumer| consumer.fetch_metadata(topic.as_deref(), METADATA_TIMEOUT))
-            .await
+        self.ask(self.permit().await, "read metadata", move |consumer| {
+            consumer.fetch_metadata(topic.as_deref(), METADATA_TIMEOUT)
+        })
+        .await
     }
 
     pub async fn group_names(&self) -> Result<Vec<String>> {
-        self.ask("list consumer groups", |consumer| {
+        self.ask(self.permit().await, "list consumer groups", |consumer| {
             let list = consumer.fetch_group_list(None, METADATA_TIMEOUT)?;
             Ok(list.groups().iter().map(|group| group.name().to_owned()).collect())
         })
@@ -76,20 +89,31 @@ impl Inspector {
         edge: Edge,
         partitions: &[PartitionId],
     ) -> Result<Vec<Offset>> {
-        if partitions.is_empty() {
-            return Ok(Vec::new());
-        }
-        // The protocol takes the two edges in place of a time.
-        let time = match edge {
-            Edge::Start => rdkafka::Offset::Beginning,
-            Edge::End => rdkafka::Offset::End,
+        let Some(first) = partitions.first() else { return Ok(Vec::new()) };
+        let key = (first.namespace, edge == Edge::End);
+        let question = {
+            let mut waiting = self.waiting.lock();
+            let question = waiting.entry(key).or_default();
+            question.partitions.lock().extend(partitions);
+            question.clone()
         };
-        let distinct: BTreeSet<_> = partitions.iter().copied().collect();
-        let asked = partition_list(environment, distinct.into_iter().map(|partition| (partition, time)))?;
-        let timeout = self.offsets_timeout;
-        let found =
-            self.ask("read offsets", move |consumer| concrete(&consumer.offsets_for_times(asked, timeout)?));
-        let found = found.await?;
+        let found = question.answer.get_or_init(|| async {
+            let permit = self.permit().await;
+            // Nobody joins once it is sent, so the answer is never older than a call.
+            self.waiting.lock().retain(|_, open| !Arc::ptr_eq(open, &question));
+            // The protocol takes the two edges in place of a time.
+            let time = match edge {
+                Edge::Start => rdkafka::Offset::Beginning,
+                Edge::End => rdkafka::Offset::End,
+            };
+            let asked = question.partitions.lock().clone().into_iter().map(|partition| (partition, time));
+            let (asked, timeout) = (partition_list(environment, asked)?, self.offsets_timeout);
+            self.ask(permit, "read offsets", move |consumer| {
+                concrete(&consumer.offsets_for_times(asked, timeout)?)
+            })
+            .await
+        });
+        let found = found.await.as_ref().map_err(BackendError::clone)?;
         let offset_of = |partition: &PartitionId| {
             let offset = found.get(partition).copied();
             offset.ok_or_else(|| failed(format!("read the offsets of {partition}"))("its leader gave none"))
@@ -97,13 +121,17 @@ impl Inspector {
         partitions.iter().map(offset_of).collect()
     }
 
+    async fn permit(&self) -> OwnedSemaphorePermit {
+        self.blocking_calls.clone().acquire_owned().await.expect("the semaphore is never closed")
+    }
+
     /// The permit goes with the call, which runs on to its timeout even if its caller gives up.
     async fn ask<T: Send + 'static>(
         &self,
+        permit: OwnedSemaphorePermit,
         doing: &str,
         call: impl FnOnce(&BaseConsumer<Reporter>) -> KafkaResult<T> + Send + 'static,
     ) -> Result<T> {
-        let permit = self.blocking_calls.clone().acquire_owned().await.map_err(failed(doing))?;
         let consumer = self.consumer.clone();
         let answer = tokio::task::spawn_blocking(move || {
             let _permit = permit;

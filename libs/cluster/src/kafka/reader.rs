@@ -10,9 +10,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
-use penstock_backend::{
-    BackendError, Cursor, LogRecord, Offset, PartitionId, RECORD_BYTES_MAX, Reader, Result, metrics,
-};
+use penstock_backend::{Cursor, LogRecord, Offset, PartitionId, RECORD_BYTES_MAX, Reader, Result, metrics};
 use prometheus::IntCounter;
 use rdkafka::Message;
 use rdkafka::consumer::base_consumer::PartitionQueue;
@@ -81,6 +79,8 @@ struct FeedState {
     next: Offset,
     /// Absent until the partition is assigned at `next`, so no record of an earlier cursor can show.
     queue: Option<Result<PartitionQueue<Reporter>>>,
+    /// Taken from the queue to learn that it was not empty.
+    peeked: Option<Result<LogRecord>>,
     /// Closed to free what it had fetched. The cursor's next call opens it again.
     is_evicted: bool,
 }
@@ -115,7 +115,7 @@ impl KafkaReader {
 
 impl Reader for KafkaReader {
     fn cursor(&self, partition: PartitionId, from: Offset) -> Result<Box<dyn Cursor>> {
-        let state = Mutex::new(FeedState { next: from, queue: None, is_evicted: false });
+        let state = Mutex::new(FeedState { next: from, queue: None, peeked: None, is_evicted: false });
         let feed = Arc::new(Feed { partition, state, signal: Arc::default() });
         self.commands.send(Command::Open(feed.clone())).map_err(failed(format_args!("read {partition}")))?;
         Ok(Box::new(KafkaCursor { feed, commands: self.commands.clone() }))
@@ -154,20 +154,31 @@ impl Drop for KafkaCursor {
 impl Feed {
     fn take(&self) -> Result<Option<LogRecord>> {
         let mut state = self.state.lock();
-        let Some(queue) = &state.queue else { return Ok(None) };
-        // Before the poll, so that a record that comes just after it is noted.
-        *self.signal.unread_since.lock() = None;
-        let record = match queue.as_ref().map_err(BackendError::clone)?.poll(Duration::ZERO) {
-            None => return Ok(None),
-            Some(Err(error)) => return Err(failed(format_args!("read {}", self.partition))(error)),
-            Some(Ok(message)) => LogRecord {
-                offset: Offset(message.offset().cast_unsigned()),
-                bytes: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
-            },
+        let Some(record) = state.peeked.take().or_else(|| self.poll(&state)).transpose()? else {
+            return Ok(None);
         };
         state.next = record.offset.next();
         self.signal.note_unread();
         Ok(Some(record))
+    }
+
+    fn has_unread(&self) -> bool {
+        let mut state = self.state.lock();
+        state.peeked = state.peeked.take().or_else(|| self.poll(&state));
+        state.peeked.is_some()
+    }
+
+    fn poll(&self, state: &FeedState) -> Option<Result<LogRecord>> {
+        // Before the poll, so that a record that comes just after it is noted.
+        *self.signal.unread_since.lock() = None;
+        let message = match state.queue.as_ref()? {
+            Ok(queue) => queue.poll(Duration::ZERO)?,
+            Err(error) => return Some(Err(error.clone())),
+        };
+        Some(message.map_err(failed(format_args!("read {}", self.partition))).map(|message| LogRecord {
+            offset: Offset(message.offset().cast_unsigned()),
+            bytes: Bytes::copy_from_slice(message.payload().unwrap_or_default()),
+        }))
     }
 }
 
@@ -206,7 +217,8 @@ impl Assigner {
         let mut holders: Vec<_> = self.feeds.values().filter_map(holder).collect();
         holders.sort_unstable_by_key(|(since, _)| *since);
         holders.truncate(holders.len().saturating_sub(HOLDERS_MAX));
-        for (_, feed) in holders.iter().take_while(|(since, _)| since.elapsed() >= HOLD_MIN) {
+        let overdue = holders.iter().take_while(|(since, _)| since.elapsed() >= HOLD_MIN);
+        for (_, feed) in overdue.filter(|(_, feed)| feed.has_unread()) {
             self.close(feed.partition);
             *feed.signal.unread_since.lock() = None;
             feed.state.lock().is_evicted = true;
@@ -247,7 +259,12 @@ impl Assigner {
 
     fn close(&mut self, partition: PartitionId) {
         let Some(feed) = self.feeds.remove(&partition) else { return };
-        let Some(Ok(queue)) = feed.state.lock().queue.take() else { return };
+        let queue = {
+            let mut state = feed.state.lock();
+            state.peeked = None;
+            state.queue.take()
+        };
+        let Some(Ok(queue)) = queue else { return };
         let unassigned = partition_list(&self.environment, [(partition, rdkafka::Offset::Invalid)])
             .and_then(|list| self.consumer.incremental_unassign(&list).map_err(failed("close a cursor")));
         if let Err(error) = unassigned {

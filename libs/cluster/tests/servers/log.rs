@@ -98,3 +98,23 @@ fn evictions() -> f64 {
     let family = families.iter().find(|family| family.name() == "penstock_kafka_prefetch_evictions_total");
     family.map_or(0.0, |family| family.get_metric()[0].get_counter().get_value())
 }
+
+#[tokio::test]
+async fn calls_that_share_a_request_each_see_their_own_last_append() {
+    in_new_environment(async |cluster, _| {
+        let (log, topic) = (&cluster.log, new_topic(&*cluster.log, 4).await);
+        for count in 1..=5 {
+            log.append(topic.partitions().map(|partition| (partition, "x".into())).collect()).await.unwrap();
+            let edges = [(Edge::Start, 0), (Edge::End, count)];
+            let ask = |call: u16| async move {
+                let (edge, expected) = edges[usize::from(call / 4 % 2)];
+                assert_eq!(
+                    log.offsets(edge, &[topic.partition(call % 4)]).await.unwrap(),
+                    [Offset(expected)]
+                );
+            };
+            futures::future::join_all((0..2000).map(ask)).await;
+        }
+    })
+    .await;
+}
