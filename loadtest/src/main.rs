@@ -49,8 +49,9 @@ enum Command {
     /// Run fault scenarios on real processes; all but `crashes` need `deploy/local-cluster.sh up`
     #[group(skip)]
     Chaos {
-        #[command(flatten)]
-        server: ServerArgs,
+        /// The penstock program to start
+        #[arg(long, value_name = "FILE")]
+        binary: PathBuf,
         #[command(flatten)]
         chaos: Chaos,
         /// [default: all but broker-loss]
@@ -174,8 +175,8 @@ async fn execute(command: Command) -> Result<()> {
         Command::Overload { binary, serve, scenario } => {
             scenario.run(Launch::new(binary.context("give --binary")?).args(serve)).await
         }
-        Command::Chaos { server, chaos, scenarios } => {
-            chaos.run_and_print(&server.launch().context("give --binary")?, &scenarios).await
+        Command::Chaos { binary, chaos, scenarios } => {
+            chaos.run_and_print(&Launch::new(binary), &scenarios).await
         }
         Command::Subscribers { server, subscribers } => {
             let report = subscribers.run(&server.launch().context("give --binary")?).await?;

@@ -6,6 +6,7 @@ mod erasure;
 mod faults;
 mod processes;
 mod starting;
+mod streams;
 
 use std::ops::Deref;
 use std::path::Path;
