@@ -47,7 +47,7 @@ pub(super) struct Opening {
 enum Shape {
     Lines,
     Csv { delimiter: u8, header: Opening, header_end: usize },
-    Json(JsonCutter),
+    Json(Box<JsonCutter>),
 }
 
 pub(super) struct Cutter<'a> {
@@ -93,7 +93,7 @@ impl<'a> Cutter<'a> {
                 let header = Opening { record_count: count_line_ends(&bytes), bytes };
                 Shape::Csv { delimiter: layout.delimiter, header, header_end: layout.header.span.end }
             }),
-            _ => Shape::Json(JsonCutter::new(format, params.records_key.clone(), endings)),
+            _ => Shape::Json(Box::new(JsonCutter::new(format, params.records_key.clone(), endings))),
         };
         Ok(Self {
             params,

@@ -29,7 +29,8 @@ def test_a_private_certificate_is_trusted_only_when_named(start_server, tmp_path
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     options = "-x509 -nodes -days 1 -subj /CN=test -newkey rsa:2048"
     extensions = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
-    subprocess.run(["openssl", "req", *options.split(), *extensions.split(), "-out", cert, "-keyout", key], check=True)
+    command = ["openssl", "req", *options.split(), *extensions.split(), "-out", cert, "-keyout", key]
+    subprocess.run(command, check=True)
     server = start_server("--tls-cert", cert, "--tls-key", key)
     refused = run(["penstock", "namespace", "list"], server)
     assert refused.returncode == 1 and "--ca-cert" in refused.stderr
