@@ -45,6 +45,7 @@ impl Idle {
         sleep(self.settle).await;
         self.measure(server, "each written to once", targets).await?;
         server.restart().await?;
+        sleep(self.duration).await;
         self.measure(server, "after a restart", targets).await?;
         for tenant in &tenants {
             verify(tenant, &trucks, &ledger_of(self.devices)).await?.ensure_intact()?;
