@@ -5,6 +5,9 @@ mod environments;
 mod erasure;
 mod faults;
 mod processes;
+mod readers;
+#[path = "../server/receiver.rs"]
+mod receiver;
 mod starting;
 mod streams;
 

@@ -6,22 +6,13 @@ use std::time::Duration;
 use penstock_loadtest::{Client, Method, Reply, wait_for};
 use serde_json::{Value, json};
 
+use crate::sender::{Expect, Sender};
 use crate::start;
 
 const PATH: &str = "/v1/consumers/billing";
 
-async fn call(client: &Client, method: Method, path: &str, body: Value) -> (u16, Value) {
-    let reply = Reply::of(client.request(method, path).json(&body)).await.unwrap();
-    (reply.status.as_u16(), reply.json().unwrap_or_default())
-}
-
-async fn write(client: &Client, body: impl Into<String>) {
-    let reply = client.write("/v1/events", body.into()).await.unwrap();
-    assert_eq!(reply.status, 200, "{reply:?}");
-}
-
 async fn create(client: &Client) {
-    assert_eq!(call(client, Method::PUT, PATH, json!({})).await.0, 201);
+    client.call(Method::PUT, PATH, "").await.is(201);
 }
 
 async fn page(client: &Client, query: &str) -> Value {
@@ -31,7 +22,11 @@ async fn page(client: &Client, query: &str) -> Value {
 }
 
 async fn commit(client: &Client, page: &Value) -> u16 {
-    call(client, Method::POST, &format!("{PATH}/commit"), json!({"position": page["position"]})).await.0
+    client
+        .post(&format!("{PATH}/commit"), json!({"position": page["position"]}).to_string())
+        .await
+        .status
+        .as_u16()
 }
 
 fn numbers(page: &Value) -> Vec<u64> {
@@ -42,22 +37,25 @@ fn numbers(page: &Value) -> Vec<u64> {
 }
 
 async fn lag(client: &Client) -> Value {
-    call(client, Method::GET, "/v1/status", json!({})).await.1["consumers"][0]["lag"].clone()
+    client.fetch("/v1/status").await.is(200)["consumers"][0]["lag"].clone()
 }
 
 #[tokio::test]
 async fn a_consumer_sees_every_event_in_order_though_it_and_the_server_are_killed() {
     let mut server = start(&["--flush-age", "50ms", "--trim-delay", "10ms"]).await;
     let client = server.admin().create_tenant("ada").await.unwrap();
-    write(&client, "env,device=before n=0i").await;
+    client.post("/v1/events", "env,device=before n=0i").await.is(200);
     create(&client).await;
     for round in 0..6 {
         // Times run backwards, so that arrival is the only order that fits.
         let line = |n| format!("env,device=d{} n={}i {}\n", n % 10, n / 10, 1_700_000_000 - n);
-        write(&client, (round * 100..round * 100 + 100).map(line).collect::<String>()).await;
+        client
+            .post("/v1/events", (round * 100..round * 100 + 100).map(line).collect::<String>())
+            .await
+            .is(200);
     }
     client.flush().await.unwrap();
-    assert_eq!(call(&client, Method::POST, "/v1/compact", json!({})).await.0, 200);
+    client.post("/v1/compact", "").await.is(200);
     assert!(lag(&client).await.as_u64().unwrap() > 0);
 
     let (mut seen, first) = (BTreeMap::<String, Vec<u64>>::new(), page(&client, "limit=37").await);
@@ -65,7 +63,7 @@ async fn a_consumer_sees_every_event_in_order_though_it_and_the_server_are_kille
         let read = page(&client, "limit=37").await;
         if round % 8 == 3 {
             server.restart().await.unwrap();
-            assert_eq!(call(&client, Method::PUT, PATH, json!({})).await.0, 200);
+            client.call(Method::PUT, PATH, "").await.is(200);
             assert_eq!(page(&client, "limit=37").await["events"], read["events"]);
         }
         assert_eq!((&read["gaps"], commit(&client, &read).await), (&json!([]), 200));
@@ -88,8 +86,8 @@ async fn a_long_poll_returns_what_arrives_with_its_spilled_values() {
     create(client).await;
     assert_eq!(page(client, "wait=20ms").await["events"], json!([]));
     let send = async {
-        write(client, "env,device=a n=1i").await;
-        write(client, json!({"device": "a", "n": 2, "text": text}).to_string()).await;
+        client.post("/v1/events", "env,device=a n=1i").await.is(200);
+        client.post("/v1/events", json!({"device": "a", "n": 2, "text": text}).to_string()).await.is(200);
     };
     let (read, ()) = tokio::join!(page(client, "wait=15s&where=n>1"), send);
     assert_eq!(read["events"], json!([client.events(&[]).await.unwrap()[1]]));
@@ -101,15 +99,18 @@ async fn erased_and_expired_events_are_hidden_at_once() {
     let server = start(&[]).await;
     let client = server.admin();
     create(client).await;
-    write(client, "env,device=a n=1i 1700000001\nenv,device=a n=2i 1700000002\nenv,device=b n=3i").await;
+    client
+        .post("/v1/events", "env,device=a n=1i 1700000001\nenv,device=a n=2i 1700000002\nenv,device=b n=3i")
+        .await
+        .is(200);
     assert_eq!(numbers(&page(client, "").await), [1, 2, 3]);
-    assert_eq!(call(client, Method::DELETE, "/v1/devices/a?to=2023-11-14T22:13:22Z", json!({})).await.0, 200);
-    write(client, "env,device=a n=4i 1700000001").await;
+    client.call(Method::DELETE, "/v1/devices/a?to=2023-11-14T22:13:22Z", "").await.is(200);
+    client.post("/v1/events", "env,device=a n=4i 1700000001").await.is(200);
     assert_eq!(numbers(&page(client, "").await), [2, 3, 4]);
-    assert_eq!(
-        call(client, Method::PATCH, "/v1/namespaces/default", json!({"retention": "1d"})).await.0,
-        200
-    );
+    client
+        .call(Method::PATCH, "/v1/namespaces/default", json!({"retention": "1d"}).to_string())
+        .await
+        .is(200);
     assert_eq!(numbers(&page(client, "").await), [3]);
 }
 
@@ -119,7 +120,7 @@ async fn a_consumer_that_holds_too_much_back_is_told_of_the_gap() {
     let client = server.admin();
     create(client).await;
     let gapped = || async {
-        write(client, "env,device=a n=1i").await;
+        client.post("/v1/events", "env,device=a n=1i").await.is(200);
         Ok(Some(page(client, "").await).filter(|page| page["gaps"] != json!([])))
     };
     let read = wait_for("a gap", Duration::from_secs(30), gapped).await.unwrap();
@@ -134,19 +135,19 @@ async fn positions_and_names_belong_to_their_namespace_and_scope() {
     let server = start(&[]).await;
     let (admin, ada) = (server.admin(), &server.admin().create_tenant("ada").await.unwrap());
     create(admin).await;
-    assert_eq!(call(ada, Method::GET, &format!("{PATH}/events"), json!({})).await.0, 404);
+    ada.fetch(&format!("{PATH}/events")).await.is(404);
     create(ada).await;
     assert_eq!(commit(ada, &page(admin, "").await).await, 400);
     assert_eq!(commit(ada, &json!({"position": "nonsense"})).await, 400);
-    assert_eq!(call(ada, Method::PUT, "/v1/consumers/a%20b", json!({})).await.0, 400);
+    ada.call(Method::PUT, "/v1/consumers/a%20b", "").await.is(400);
     for grant in [json!({"scopes": ["write"]}), json!({"scopes": ["read"], "device": "a"})] {
-        let (_, made) = call(admin, Method::POST, "/v1/namespaces/ada/tokens", grant).await;
+        let made = admin.post("/v1/namespaces/ada/tokens", grant.to_string()).await.is(201);
         let limited = admin.with_token(made["token"].as_str().unwrap());
-        assert_eq!(call(&limited, Method::GET, &format!("{PATH}/events"), json!({})).await.0, 403);
+        limited.fetch(&format!("{PATH}/events")).await.is(403);
     }
     let last = page(ada, "").await;
-    assert_eq!(call(ada, Method::DELETE, PATH, json!({})).await.0, 204);
+    ada.call(Method::DELETE, PATH, "").await.is(204);
     assert_eq!(commit(ada, &last).await, 404);
-    let (_, listed) = call(admin, Method::GET, "/v1/consumers", json!({})).await;
+    let listed = admin.fetch("/v1/consumers").await.is(200);
     assert_eq!(listed, json!({"consumers": [{"name": "billing", "lag": 0}]}));
 }

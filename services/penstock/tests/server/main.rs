@@ -13,6 +13,7 @@ mod openapi;
 mod overload;
 mod reads;
 mod reads_model;
+mod receiver;
 mod refusals;
 mod rules;
 mod sender;

@@ -1,106 +1,14 @@
 //! Rules, with webhooks to a receiver on loopback.
 
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
-use axum::http::{HeaderMap, StatusCode};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use penstock_loadtest::{Client, Launch, Method, Reply, Server, wait_for};
-use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use penstock_loadtest::{Client, Launch, Method, Server, wait_for};
+use serde_json::json;
 
+use crate::receiver::{NEVER_ANSWER, PATIENCE, Receiver};
+use crate::sender::{Expect, Sender};
 use crate::{PROGRAM, start};
-
-const PATIENCE: Duration = Duration::from_secs(30);
-const NEVER_ANSWER: u16 = 0;
-
-struct Hook {
-    headers: HeaderMap,
-    body: String,
-    json: Value,
-}
-
-impl Hook {
-    fn header(&self, name: &str) -> &str {
-        self.headers[name].to_str().unwrap()
-    }
-
-    fn says(&self) -> String {
-        format!("{} {}", self.json["device"].as_str().unwrap(), self.json["state"].as_str().unwrap())
-    }
-
-    fn assert_signed_with(&self, secret: &str) {
-        let key = BASE64_STANDARD.decode(secret.strip_prefix("whsec_").unwrap()).unwrap();
-        let signed = [self.header("webhook-id"), self.header("webhook-timestamp"), &self.body].join(".");
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), signed.as_bytes());
-        assert_eq!(self.header("webhook-signature"), format!("v1,{}", BASE64_STANDARD.encode(tag)));
-    }
-}
-
-struct Receiver {
-    url: String,
-    status: Arc<AtomicU16>,
-    hooks: mpsc::UnboundedReceiver<Hook>,
-}
-
-impl Receiver {
-    async fn start(status: u16) -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/hook", listener.local_addr().unwrap());
-        let (status, (sender, hooks)) = (Arc::new(AtomicU16::new(status)), mpsc::unbounded_channel());
-        let answer = status.clone();
-        let receive = move |headers: HeaderMap, body: String| async move {
-            let status = answer.load(Ordering::SeqCst);
-            let _ = sender.send(Hook { headers, json: serde_json::from_str(&body).unwrap(), body });
-            match StatusCode::from_u16(status) {
-                Ok(status) => (status, [("location", "/elsewhere")]),
-                Err(_) => std::future::pending().await,
-            }
-        };
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(receive)).into_future());
-        Self { url, status, hooks }
-    }
-
-    fn answer(&self, status: u16) {
-        self.status.store(status, Ordering::SeqCst);
-    }
-
-    async fn next(&mut self) -> Hook {
-        tokio::time::timeout(PATIENCE, self.hooks.recv()).await.expect("a webhook").unwrap()
-    }
-
-    /// Passes over repeats of `last`.
-    async fn after(&mut self, last: &Hook) -> Hook {
-        loop {
-            let hook = self.next().await;
-            if hook.header("webhook-id") != last.header("webhook-id") {
-                return hook;
-            }
-        }
-    }
-
-    /// Gives the rule's secret.
-    async fn add_rule(&self, client: &Client, mut rule: Value) -> String {
-        rule["url"] = self.url.as_str().into();
-        let (status, made) = call(client, Method::POST, "/v1/rules", rule).await;
-        assert_eq!(status, 201, "{made}");
-        made["secret"].as_str().unwrap().into()
-    }
-}
-
-async fn call(client: &Client, method: Method, path: &str, body: Value) -> (u16, Value) {
-    let reply = Reply::of(client.request(method, path).json(&body)).await.unwrap();
-    (reply.status.as_u16(), reply.json().unwrap_or_default())
-}
-
-async fn write(client: &Client, body: &str) {
-    let reply = client.write("/v1/events", body.to_owned()).await.unwrap();
-    assert_eq!(reply.status, 200, "{reply:?}");
-}
 
 /// With one partition, all of a rule's webhooks come in order.
 async fn one_partition(server: &Server) -> Client {
@@ -133,18 +41,26 @@ async fn wait_for_stored(server: &Server, marker: &str, is_stored: bool) {
 async fn a_rule_fires_once_and_resolves_across_a_kill() {
     let (mut server, mut receiver) = (start(&[]).await, Receiver::start(200).await);
     let client = one_partition(&server).await;
-    write(&client, "env,device=early temp=9").await;
+    client.post("/v1/events", "env,device=early temp=9").await.is(200);
     let secret =
         receiver.add_rule(&client, json!({"name": "warm", "where": "temp > 8", "kind": "env"})).await;
-    write(&client, "oven,device=b temp=200\nenv,device=a temp=5\nenv,device=a temp=9\nenv,device=a temp=10")
-        .await;
+    client
+        .post(
+            "/v1/events",
+            "oven,device=b temp=200\nenv,device=a temp=5\nenv,device=a temp=9\nenv,device=a temp=10",
+        )
+        .await
+        .is(200);
     let fired = receiver.next().await;
     fired.assert_signed_with(&secret);
     assert_eq!((fired.says().as_str(), &fired.json["rule"]), ("a firing", &json!("warm")));
     assert_eq!(fired.json["event"]["values"], json!({"temp": 9.0}));
 
     server.restart().await.unwrap();
-    write(&client, "env,device=a temp=11\nenv,device=a battery=3\nenv,device=a temp=4").await;
+    client
+        .post("/v1/events", "env,device=a temp=11\nenv,device=a battery=3\nenv,device=a temp=4")
+        .await
+        .is(200);
     let resolved = receiver.after(&fired).await;
     assert_eq!(
         (resolved.says().as_str(), &resolved.json["event"]["values"]["temp"]),
@@ -158,9 +74,9 @@ async fn a_worker_killed_while_sending_sends_again_with_the_same_id_and_skips_no
     let client = one_partition(&server).await;
     receiver.add_rule(&client, json!({"name": "warm", "where": "temp > 8"})).await;
     let lines = |temp| (0..300).map(|n| format!("env,device=d{n} temp={temp}\n")).collect::<String>();
-    write(&client, &lines(9)).await;
+    client.post("/v1/events", lines(9)).await.is(200);
     let first = receiver.next().await;
-    write(&client, &lines(1)).await;
+    client.post("/v1/events", lines(1)).await.is(200);
     server.kill().unwrap();
     receiver.answer(200);
     server.restart().await.unwrap();
@@ -183,7 +99,7 @@ async fn a_dead_endpoint_delays_nothing_else_and_a_redirect_is_only_tried_again(
     for (name, receiver) in [("dead", &dead), ("moved", &moved), ("healthy", &healthy)] {
         receiver.add_rule(&client, json!({"name": name, "where": "temp > 8"})).await;
     }
-    write(&client, "env,device=a temp=9\nenv,device=a temp=1").await;
+    client.post("/v1/events", "env,device=a temp=9\nenv,device=a temp=1").await.is(200);
     assert_eq!([healthy.next().await.says(), healthy.next().await.says()], ["a firing", "a resolved"]);
     client.flush().await.unwrap();
     assert_eq!(dead.next().await.json["rule"], "dead");
@@ -201,9 +117,13 @@ async fn a_dead_endpoint_delays_nothing_else_and_a_redirect_is_only_tried_again(
 async fn a_rule_with_for_lets_a_blip_pass_and_fires_by_the_clock() {
     let (server, mut receiver) = (start(&[]).await, Receiver::start(200).await);
     receiver.add_rule(server.admin(), json!({"name": "warm", "where": "temp > 8", "for": "300ms"})).await;
-    write(server.admin(), "env,device=blip temp=9\nenv,device=blip temp=1\nenv,device=a temp=9").await;
+    server
+        .admin()
+        .post("/v1/events", "env,device=blip temp=9\nenv,device=blip temp=1\nenv,device=a temp=9")
+        .await
+        .is(200);
     assert_eq!(receiver.next().await.says(), "a firing");
-    write(server.admin(), "env,device=a temp=1").await;
+    server.admin().post("/v1/events", "env,device=a temp=1").await.is(200);
     assert_eq!(receiver.next().await.says(), "a resolved");
 }
 
@@ -211,7 +131,7 @@ async fn a_rule_with_for_lets_a_blip_pass_and_fires_by_the_clock() {
 async fn silence_counts_only_while_the_server_listens() {
     let (mut server, mut receiver) = (start(&[]).await, Receiver::start(200).await);
     let client = one_partition(&server).await;
-    write(&client, "env,device=quiet temp=1\nenv,device=chatty temp=1").await;
+    client.post("/v1/events", "env,device=quiet temp=1\nenv,device=chatty temp=1").await.is(200);
     client.flush().await.unwrap();
     receiver.add_rule(&client, json!({"name": "gone", "silent_for": "2s"})).await;
     server.kill().unwrap();
@@ -222,7 +142,7 @@ async fn silence_counts_only_while_the_server_listens() {
     let chatter = async {
         loop {
             tokio::time::sleep(Duration::from_millis(300)).await;
-            write(&client, "env,device=chatty temp=1").await;
+            client.post("/v1/events", "env,device=chatty temp=1").await.is(200);
         }
     };
     let listen = async {
@@ -230,7 +150,7 @@ async fn silence_counts_only_while_the_server_listens() {
         assert_eq!(fired.says(), "quiet firing");
         let at: jiff::Timestamp = fired.json["timestamp"].as_str().unwrap().parse().unwrap();
         assert!(at >= back + Duration::from_secs(2), "fired at {at}, and back at {back}");
-        write(&client, "env,device=quiet temp=1 1700000000").await;
+        client.post("/v1/events", "env,device=quiet temp=1 1700000000").await.is(200);
         assert_eq!(receiver.next().await.says(), "quiet resolved");
     };
     tokio::select! { () = listen => {}, () = chatter => {} }
@@ -241,20 +161,20 @@ async fn state_and_unsent_webhooks_go_with_their_device_and_their_rule() {
     let (server, mut receiver) = (start(&[]).await, Receiver::start(NEVER_ANSWER).await);
     let client = one_partition(&server).await;
     receiver.add_rule(&client, json!({"name": "warm", "where": "temp > 8"})).await;
-    write(&client, "env,device=erased-one temp=9\nenv,device=kept-one temp=9").await;
+    client.post("/v1/events", "env,device=erased-one temp=9\nenv,device=kept-one temp=9").await.is(200);
     assert_eq!(receiver.next().await.says(), "erased-one firing");
     wait_for_stored(&server, "erased-one", true).await;
 
     receiver.answer(200);
-    assert_eq!(call(&client, Method::DELETE, "/v1/devices/erased-one", json!({})).await.0, 200);
+    client.call(Method::DELETE, "/v1/devices/erased-one", "").await.is(200);
     assert_eq!(receiver.next().await.says(), "kept-one firing");
     wait_for_stored(&server, "erased-one", false).await;
     wait_for_stored(&server, "kept-one", true).await;
 
-    assert_eq!(call(&client, Method::DELETE, "/v1/rules/warm", json!({})).await.0, 204);
+    client.call(Method::DELETE, "/v1/rules/warm", "").await.is(204);
     wait_for_stored(&server, "", false).await;
     receiver.add_rule(&client, json!({"name": "warm", "where": "temp > 8"})).await;
-    write(&client, "env,device=kept-one temp=9").await;
+    client.post("/v1/events", "env,device=kept-one temp=9").await.is(200);
     assert_eq!(receiver.next().await.says(), "kept-one firing");
 }
 
@@ -263,14 +183,11 @@ async fn only_the_admin_has_rules_and_a_secret_is_shown_once() {
     let (server, mut receiver) = (start(&[]).await, Receiver::start(202).await);
     let (admin, tenant) = (server.admin(), server.admin().create_tenant("ada").await.unwrap());
     let secret = receiver.add_rule(admin, json!({"name": "warm", "where": "temp > 8", "for": "5m"})).await;
-    let (_, listed) = call(admin, Method::GET, "/v1/rules", json!({})).await;
+    let listed = admin.fetch("/v1/rules").await.is(200);
     assert_eq!((&listed["rules"][0]["for"], listed["rules"][0].get("secret")), (&json!("5m"), None));
-    assert_eq!(
-        call(&admin.in_namespace("ada"), Method::GET, "/v1/rules", json!({})).await.1["rules"],
-        json!([])
-    );
+    assert_eq!(admin.in_namespace("ada").fetch("/v1/rules").await.is(200)["rules"], json!([]));
 
-    let (_, report) = call(admin, Method::POST, "/v1/rules/warm/test", json!({})).await;
+    let report = admin.post("/v1/rules/warm/test", "").await.is(200);
     assert_eq!((&report["delivered"], &report["status"]), (&json!(true), &json!(202)));
     receiver.next().await.assert_signed_with(&secret);
 
@@ -285,7 +202,7 @@ async fn only_the_admin_has_rules_and_a_secret_is_shown_once() {
         (admin, 400, json!({"name": "a", "silent_for": "1m", "every": "1m", "url": url})),
         (admin, 400, json!({"name": "a", "silent_for": "1m", "url": "nowhere"})),
     ] {
-        assert_eq!(call(client, Method::POST, "/v1/rules", rule.clone()).await.0, status, "{rule}");
+        client.post("/v1/rules", rule.to_string()).await.is(status);
     }
-    assert_eq!(call(admin, Method::DELETE, "/v1/rules/a", json!({})).await.0, 404);
+    admin.call(Method::DELETE, "/v1/rules/a", "").await.is(404);
 }

@@ -3,17 +3,13 @@
 use std::time::Duration;
 
 use clap::Parser;
-use penstock_loadtest::{Client, Launch, LiveStream, Method, Reply, Subscribers, wait_for};
+use penstock_loadtest::{Launch, LiveStream, Method, Reply, Subscribers, wait_for};
 use serde_json::{Value, json};
 
+use crate::sender::{Expect, Sender};
 use crate::{PROGRAM, start};
 
 const PATIENCE: Duration = Duration::from_secs(30);
-
-async fn write(client: &Client, body: impl Into<String>) {
-    let reply = client.write("/v1/events", body.into()).await.unwrap();
-    assert_eq!(reply.status, 200, "{reply:?}");
-}
 
 async fn next(stream: &mut LiveStream) -> Option<(Option<String>, Value)> {
     let message = tokio::time::timeout(PATIENCE, stream.next()).await.unwrap().unwrap()?;
@@ -30,7 +26,7 @@ async fn next_event(stream: &mut LiveStream) -> Value {
 async fn each_subscriber_gets_what_it_asked_for_as_reads_return_it() {
     let server = start(&[]).await;
     let admin = server.admin();
-    write(admin, "env,device=a temp=99 1700000000").await;
+    admin.post("/v1/events", "env,device=a temp=99 1700000000").await.is(200);
     let open = async |query: &[(&str, &str)]| LiveStream::open(admin, query).await.unwrap();
     let mut all = open(&[]).await;
     let mut warm = open(&[("device", "a"), ("where", "temp > 30"), ("fields", "hum")]).await;
@@ -38,9 +34,18 @@ async fn each_subscriber_gets_what_it_asked_for_as_reads_return_it() {
     let mut notes = open(&[("kind", "note")]).await;
     assert_eq!(server.counter("penstock_stream_subscribers").await.unwrap(), 4);
 
-    write(admin, "env,device=a temp=20,hum=1i 1700000001\nenv,device=a temp=40,hum=2i 1700000002").await;
+    admin
+        .post("/v1/events", "env,device=a temp=20,hum=1i 1700000001\nenv,device=a temp=40,hum=2i 1700000002")
+        .await
+        .is(200);
     let text = "long ".repeat(100_000);
-    write(admin, json!({"device": "a", "kind": "note", "time": 1700000003, "text": text}).to_string()).await;
+    admin
+        .post(
+            "/v1/events",
+            json!({"device": "a", "kind": "note", "time": 1700000003, "text": text}).to_string(),
+        )
+        .await
+        .is(200);
     let stored = admin.events(&[]).await.unwrap();
     for event in &stored[1..] {
         assert_eq!(&next_event(&mut all).await, event);
@@ -57,12 +62,12 @@ async fn each_subscriber_gets_what_it_asked_for_as_reads_return_it() {
 
     drop((all, warm, throttled, notes));
     let gone = || async {
-        write(admin, "note,device=a temp=40,hum=1i").await;
+        admin.post("/v1/events", "note,device=a temp=40,hum=1i").await.is(200);
         Ok((server.counter("penstock_stream_subscribers").await? == 0).then_some(()))
     };
     wait_for("the streams to close", PATIENCE, gone).await.unwrap();
     let mut again = open(&[]).await;
-    write(admin, "env,device=a temp=1i").await;
+    admin.post("/v1/events", "env,device=a temp=1i").await.is(200);
     assert_eq!(next_event(&mut again).await["values"], json!({"temp": 1}));
 }
 
@@ -75,7 +80,7 @@ async fn a_subscriber_that_does_not_read_loses_the_oldest_and_is_told_how_many()
     while server.counter("penstock_stream_events_dropped_total").await.unwrap() == 0 {
         assert!(sent < 20_000, "80 MB are queued");
         let lines = (sent..sent + 250).map(|n| format!("env,device=a n={n}i,text=\"{padding}\"\n"));
-        write(server.admin(), lines.collect::<String>()).await;
+        server.admin().post("/v1/events", lines.collect::<String>()).await.is(200);
         for n in sent..sent + 250 {
             assert_eq!(next_event(&mut prompt).await["values"]["n"], n);
         }
@@ -111,8 +116,8 @@ async fn a_stream_shows_only_its_tokens_share_and_ends_with_the_token_or_the_ser
     let mut own = LiveStream::open(&bound, &[]).await.unwrap();
     let mut foreign = LiveStream::open(&admin.create_tenant("ada").await.unwrap(), &[]).await.unwrap();
 
-    write(admin, "env,device=b temp=1").await;
-    write(admin, "env,device=a temp=2").await;
+    admin.post("/v1/events", "env,device=b temp=1").await.is(200);
+    admin.post("/v1/events", "env,device=a temp=2").await.is(200);
     assert_eq!(next_event(&mut own).await["device"], "a");
     let path = format!("/v1/namespaces/default/tokens/{}", made["id"].as_str().unwrap());
     assert!(Reply::of(admin.request(Method::DELETE, &path)).await.unwrap().status.is_success());

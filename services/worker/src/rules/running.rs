@@ -37,6 +37,8 @@ pub(super) struct Running {
     looked: i64,
     /// No device can have been silent long enough before this.
     scan_at: i64,
+    /// A scan that found too many at once: the device to go on from, and the oldest arrival that is not silence.
+    unfinished_scan: Option<(String, i64)>,
 }
 
 impl Entry {
@@ -68,6 +70,7 @@ impl Running {
             awake_saved: entry.awake,
             looked: 0,
             scan_at: 0,
+            unfinished_scan: None,
         })
     }
 
@@ -154,15 +157,18 @@ impl Running {
         let (now, snapshot) = (self.looked, node.catalog.snapshot());
         let first =
             snapshot.get(partition.namespace).map_or(i64::MIN, |namespace| namespace.oldest_kept(now));
-        let (filter, mut oldest_heard) =
-            (self.watch.filter.within(TimeRange { first, ..TimeRange::ALL }), now);
+        let mut filter = self.watch.filter.within(TimeRange { first, ..TimeRange::ALL });
+        let (device_min, oldest_heard) = self.unfinished_scan.take().unzip();
+        let mut oldest_heard = oldest_heard.unwrap_or(now);
+        filter.device_min = device_min;
         let visit = |device: &str, last_seen: i64| {
             if now - last_seen < silence {
                 oldest_heard = oldest_heard.min(last_seen);
             } else {
                 alerts.extend(self.watch.fire_silent(device, last_seen, now));
             }
-            alerts.len() < FRESH_MAX
+            self.unfinished_scan = (alerts.len() >= FRESH_MAX).then(|| (device.to_owned(), oldest_heard));
+            self.unfinished_scan.is_none()
         };
         match visit_devices(node, partition, self.next, filter, visit).await {
             Ok(true) => self.scan_at = oldest_heard.saturating_add(silence),

@@ -1,9 +1,9 @@
 //! Finds silent devices from the latest runs, so that no memory is spent on the devices that are heard.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use penstock_api::Node;
 use penstock_backend::{Offset, PartitionId};
 use penstock_event::{Fields, Filter};
@@ -30,7 +30,7 @@ async fn view(node: &Node, partition: PartitionId, end: Offset, filter: &Filter)
     Ok((view.end.offset >= end).then_some(view))
 }
 
-/// Gives `visit` each device and its last arrival, until that returns false. False unless it saw them all.
+/// Gives `visit` each device and its last arrival, in order, until that returns false. False unless it saw all.
 pub(super) async fn visit_devices(
     node: &Node,
     partition: PartitionId,
@@ -42,7 +42,7 @@ pub(super) async fn visit_devices(
     let sources = view.into_sources(&node.runs, partition).await?;
     let mut sweep = Sweep::new(&node.runs, &sources, Shelf::Latest, filter, Fields::Only(Vec::new()));
     while let Some(step) = sweep.next().await? {
-        let (pieces, mut last_seen) = (step.distinct()?, HashMap::<&str, i64>::default());
+        let (pieces, mut last_seen) = (step.distinct()?, BTreeMap::<&str, i64>::default());
         for piece in &pieces {
             for rows in piece.stretches() {
                 let millis = piece.batch.arrivals()[piece.batch.series_numbers()[rows.start] as usize];
