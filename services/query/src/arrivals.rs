@@ -2,18 +2,18 @@
 
 use foldhash::HashMap;
 use penstock_api::{Caller, Node, Params, Result};
-use penstock_backend::{BackendError, NamespaceId};
-use penstock_condition::Condition;
+use penstock_backend::NamespaceId;
 use penstock_event::{Batch, Fields, Filter};
 use penstock_formats::JsonEvents;
 
+use crate::choice::Choice;
 use crate::read::take_time_range;
+use crate::spills::fetch_text;
 
 /// The events and fields that a reader of the log asks for.
 pub(crate) struct Interest {
     pub filter: Filter,
-    condition: Option<Condition>,
-    fields: Fields,
+    choice: Choice,
 }
 
 impl Interest {
@@ -25,9 +25,7 @@ impl Interest {
             time: take_time_range(params, now)?,
             ..Filter::default()
         };
-        let only = |names: String| Fields::Only(names.split(',').map(|name| name.trim().into()).collect());
-        let condition = params.take_parsed("where")?;
-        Ok(Self { filter, condition, fields: params.take("fields").map_or(Fields::All, only) })
+        Ok(Self { filter, choice: Choice::take_unfolded(params)? })
     }
 
     /// In order. An event with none of the fields asked for is left out.
@@ -36,31 +34,21 @@ impl Interest {
         if !series.contains(&true) {
             return Vec::new();
         }
-        let matches = self.condition.as_ref().map(|condition| condition.matches(batch));
-        let mut has_field = vec![self.has_all_fields(); batch.len()];
-        if !self.has_all_fields() {
-            for column in batch.columns().iter().filter(|column| self.fields.includes(&column.name)) {
-                (0..column.len()).for_each(|index| has_field[column.row(index) as usize] = true);
-            }
-        }
-        let is_wanted = |&row: &usize| {
-            matches.as_ref().is_none_or(|matches| matches[row])
-                && has_field[row]
-                && series[batch.series_numbers()[row] as usize]
-                && self.filter.time.contains(batch.times()[row])
-        };
-        (0..batch.len()).filter(is_wanted).map(|row| row as u32).collect()
+        let mut rows = self.choice.passing_rows(batch);
+        rows.retain(|&row| {
+            series[batch.series_numbers()[row as usize] as usize]
+                && self.filter.time.contains(batch.times()[row as usize])
+        });
+        rows
     }
 
     pub fn has_all_fields(&self) -> bool {
-        self.fields == Fields::All
+        self.choice.fields == Fields::All
     }
 
     /// `rows`, with only the fields asked for.
     pub fn project(&self, batch: &Batch, rows: Vec<u32>) -> Batch {
-        let mut chosen = batch.take(rows);
-        chosen.retain_fields(&self.fields);
-        chosen
+        self.choice.project(batch.take(rows))
     }
 }
 
@@ -78,14 +66,9 @@ pub(crate) async fn write_spilled(
     event: &Batch,
     out: &mut Vec<u8>,
 ) -> Result<()> {
-    let mut texts = HashMap::default();
+    let (mut texts, mut memory) = (HashMap::default(), node.budget.charge_to(namespace));
     for (_, hash, key) in event.spilled_values().collect::<Vec<_>>() {
-        let bytes = node.blobs.get(namespace, &key).await?;
-        let text = bytes.and_then(|bytes| String::from_utf8(bytes.into()).ok());
-        texts.insert(
-            hash,
-            text.ok_or_else(|| BackendError::Unreadable(format!("the value {key} is missing")))?,
-        );
+        texts.insert(hash, fetch_text(node, namespace, &key, &mut memory).await?);
     }
     JsonEvents::new(event).write(out, 0, &|hash| texts.get(hash).map(String::as_str));
     Ok(())

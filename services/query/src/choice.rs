@@ -34,12 +34,18 @@ impl Choice {
         } else {
             [("all", false), ("last", true)]
         };
+        let unfolded = Self::take_unfolded(params)?;
+        Ok(Self { folds_ties: params.take_choice("same_time", &ways)?, ..unfolded })
+    }
+
+    /// Takes `where` and `fields`.
+    pub fn take_unfolded(params: &mut Params) -> Result<Self> {
         Ok(Self {
             condition: params.take_parsed("where")?,
             fields: params
                 .take_with("fields", |text| parse_list(text, FIELDS_MAX))?
                 .map_or(Fields::All, Fields::Only),
-            folds_ties: params.take_choice("same_time", &ways)?,
+            folds_ties: false,
         })
     }
 

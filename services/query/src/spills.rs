@@ -2,8 +2,8 @@
 
 use foldhash::HashMap;
 use futures::TryStreamExt;
-use penstock_api::Result;
-use penstock_backend::BackendError;
+use penstock_api::{Node, Result};
+use penstock_backend::{BackendError, NamespaceId};
 use penstock_event::{Batch, Column, Texts, ValueType, spill_key};
 use penstock_flow::{Charge, WAIT_MAX};
 
@@ -28,6 +28,20 @@ fn plain_type(column: &Column) -> Option<ValueType> {
     }
 }
 
+/// Grows `memory` by what the text will take.
+pub(crate) async fn fetch_text(
+    node: &Node,
+    namespace: NamespaceId,
+    key: &str,
+    memory: &mut Charge,
+) -> Result<String> {
+    let missing = || BackendError::Unreadable(format!("the value {key} is missing; was it just erased?"));
+    let (size, parts) = node.blobs.download(namespace, key).await?.ok_or_else(missing)?;
+    Read::grow(memory, COPIES * size as usize, WAIT_MAX).await?;
+    let bytes = parts.map_ok(Vec::from).try_concat().await?;
+    Ok(String::from_utf8(bytes).map_err(|_| missing())?)
+}
+
 impl Spills {
     pub fn new(read: &Read) -> Self {
         Self { texts: HashMap::default(), memory: read.charge() }
@@ -39,12 +53,8 @@ impl Spills {
             return Read::grow(&mut self.memory, COPIES * text.len(), WAIT_MAX).await;
         }
         let key = spill_key(device, time, hash);
-        let missing = || BackendError::Unreadable(format!("the value {key} is missing; was it just erased?"));
-        let download = read.query.node.blobs.download(read.namespace(), &key).await?;
-        let (size, parts) = download.ok_or_else(missing)?;
-        Read::grow(&mut self.memory, COPIES * size as usize, WAIT_MAX).await?;
-        let bytes = parts.map_ok(Vec::from).try_concat().await?;
-        self.texts.insert(hash.to_owned(), String::from_utf8(bytes).map_err(|_| missing())?);
+        let text = fetch_text(&read.query.node, read.namespace(), &key, &mut self.memory).await?;
+        self.texts.insert(hash.to_owned(), text);
         Ok(())
     }
 

@@ -73,7 +73,10 @@ async fn a_worker_killed_while_sending_sends_again_with_the_same_id_and_skips_no
     let (mut server, mut receiver) = (start(&[]).await, Receiver::start(NEVER_ANSWER).await);
     let client = one_partition(&server).await;
     receiver.add_rule(&client, json!({"name": "warm", "where": "temp > 8"})).await;
-    let lines = |temp| (0..300).map(|n| format!("env,device=d{n} temp={temp}\n")).collect::<String>();
+    // Enough to fill several pages of unsent webhooks.
+    let site = "x".repeat(4000);
+    let lines =
+        |temp| (0..30).map(|n| format!("env,device=d{n},site={site} temp={temp}\n")).collect::<String>();
     client.post("/v1/events", lines(9)).await.is(200);
     let first = receiver.next().await;
     client.post("/v1/events", lines(1)).await.is(200);
@@ -82,9 +85,9 @@ async fn a_worker_killed_while_sending_sends_again_with_the_same_id_and_skips_no
     server.restart().await.unwrap();
     let again = receiver.next().await;
     assert_eq!((again.header("webhook-id"), &again.body), (first.header("webhook-id"), &first.body));
-    for n in 1..600 {
-        let state = if n < 300 { "firing" } else { "resolved" };
-        assert_eq!(receiver.next().await.says(), format!("d{} {state}", n % 300));
+    for n in 1..60 {
+        let state = if n < 30 { "firing" } else { "resolved" };
+        assert_eq!(receiver.next().await.says(), format!("d{} {state}", n % 30));
     }
     wait_for_pending(&server, 0).await;
 }

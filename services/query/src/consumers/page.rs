@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use penstock_api::{ApiError, Result};
+use penstock_api::Result;
 use penstock_backend::{Edge, LogRecord, Offset, PartitionId};
 use penstock_catalog::{Bookmark, Namespace};
 use penstock_codec::{DecodeError, Record, RecordBody, Stream};
+use penstock_flow::WAIT_MAX;
 use penstock_formats::JsonEvents;
 use penstock_runs::Delete;
 use serde::Serialize;
@@ -15,12 +16,12 @@ use tokio::time::Instant;
 use super::edge;
 use crate::Query;
 use crate::arrivals::{Interest, spilled_rows, write_spilled};
+use crate::read::Read;
 
 /// A page ends early at this size.
 const PAGE_BYTES_MAX: usize = 8 << 20;
 /// And after this long, which a filter that matches little may take.
 const FILL_TIME_MAX: Duration = Duration::from_secs(2);
-const MEMORY_WAIT: Duration = Duration::from_secs(3);
 
 /// Records that were gone before the consumer had read them.
 #[derive(Serialize)]
@@ -87,9 +88,7 @@ impl Page {
         let first = (progress.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % partitions.len();
         partitions.rotate_left(first);
         let mut memory = node.budget.charge_to(namespace.id);
-        if !memory.grow(PAGE_BYTES_MAX.min(self.limit * 1024), MEMORY_WAIT).await {
-            return Err(ApiError::overloaded("there is no memory to spare for a page"));
-        }
+        Read::grow(&mut memory, PAGE_BYTES_MAX.min(self.limit * 1024), WAIT_MAX).await?;
 
         // In this order: a head drops a delete only once the log has dropped what it hides.
         let heads = node.runs.heads(&partitions).await?;
