@@ -21,10 +21,16 @@ async fn streams_and_consumers_get_what_another_process_took() {
         let line = |n| format!("env,device=d{} n={n}i\n", n % 10);
         write(ingest.admin(), &(round * 40..round * 40 + 40).map(line).collect::<String>()).await;
     }
-    for n in (3..200).step_by(10) {
+    // A write that timed out and was sent again may arrive twice.
+    let mut streamed: Vec<u64> = Vec::new();
+    while streamed.last() != Some(&193) {
         let message = tokio::time::timeout(PATIENCE, stream.next()).await.unwrap().unwrap().unwrap();
-        assert_eq!(serde_json::from_str::<Value>(&message.data).unwrap()["values"]["n"], n);
+        let n = serde_json::from_str::<Value>(&message.data).unwrap()["values"]["n"].as_u64().unwrap();
+        if !streamed.contains(&n) {
+            streamed.push(n);
+        }
     }
+    assert_eq!(streamed, Vec::from_iter((3..200u64).step_by(10)));
 
     let mut seen = Vec::new();
     for query in queries.into_iter().cycle().take(100) {
@@ -38,6 +44,8 @@ async fn streams_and_consumers_get_what_another_process_took() {
         let position = json!({"position": page["position"]}).to_string();
         call(query, Method::POST, "/v1/consumers/billing/commit", &position).await;
     }
+    let mut known = std::collections::HashSet::<u64>::new();
+    seen.retain(|n: &u64| known.insert(*n));
     // A stable sort, which keeps each device's order.
     seen.sort_by_key(|n| n % 10);
     assert_eq!(seen, Vec::from_iter((0..10).flat_map(|device| (device..200).step_by(10))));
