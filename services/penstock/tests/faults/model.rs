@@ -1,7 +1,8 @@
 //! Random writes, resends, deletes and compactions, under random faults, against a list of events.
 //!
 //! A seed fixes the operations and the faults, but not the jitter of retries, so a failure may need a few runs to
-//! come again. `PENSTOCK_TEST_SEEDS=1000` runs more seeds, and `PENSTOCK_TEST_SEED=7` only that one.
+//! come again. `PENSTOCK_TEST_SEEDS=1000` runs more seeds, and `PENSTOCK_TEST_SEED=7` only that one,
+//! or starts there if both are given.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -248,15 +249,21 @@ impl Run {
 fn passes(seed: u64) -> bool {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-    let run = std::panic::AssertUnwindSafe(|| runtime.block_on(async { Run::new(seed).await.run().await }));
+    println!("seed {seed}");
+    let run = async {
+        let bounded = tokio::time::timeout(Duration::from_secs(4 * 3600), Run::new(seed).await.run());
+        bounded.await.expect("a request never got its answer");
+    };
+    let run = std::panic::AssertUnwindSafe(|| runtime.block_on(run));
     std::panic::catch_unwind(run).inspect_err(|_| eprintln!("that was PENSTOCK_TEST_SEED={seed}")).is_ok()
 }
 
 #[test]
 fn no_acknowledged_event_is_lost_or_doubled_and_no_row_leaks() {
     let variable = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = variable("PENSTOCK_TEST_SEED")
-        .map_or(0..variable("PENSTOCK_TEST_SEEDS").unwrap_or(12), |seed| seed..seed + 1);
+    let (first, count) = (variable("PENSTOCK_TEST_SEED"), variable("PENSTOCK_TEST_SEEDS"));
+    let count = count.unwrap_or(if first.is_some() { 1 } else { 12 });
+    let seeds = first.unwrap_or(0)..first.unwrap_or(0) + count;
     let next = AtomicU64::new(seeds.start);
     let work = || -> Vec<u64> {
         let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
