@@ -122,9 +122,10 @@ async fn ends_of(node: &Node, partitions: Vec<PartitionId>) -> Result<Targets> {
 async fn send(node: &Node, command: &Command, partitions: impl Iterator<Item = PartitionId>) -> Result<()> {
     let record = encode_command(command, node.clock.now());
     let records: Vec<_> = partitions.map(|partition| (partition, record.clone())).collect();
-    Ok(if !records.is_empty() {
-        node.log.append(records).await?
-    })
+    if !records.is_empty() {
+        node.log.append(records).await?;
+    }
+    Ok(())
 }
 
 async fn unfinished(node: &Node, targets: Targets, is_done: fn(&Head, Offset) -> bool) -> Result<Targets> {

@@ -224,6 +224,7 @@ impl Run {
     async fn run(mut self) {
         for _ in 0..STEPS {
             self.step().await;
+            self.world.assert_log_holds_all_unstored().await;
         }
         self.check().await;
         self.calm().await;

@@ -153,6 +153,14 @@ impl World {
         names.iter().filter_map(|name| name.strip_prefix(&prefix).map(str::to_owned)).collect()
     }
 
+    /// Finds a trim that came too soon, without needing a crash just after it.
+    pub async fn assert_log_holds_all_unstored(&self) {
+        for partition in self.topic.partitions() {
+            let start = self.edge(Edge::Start, partition).await;
+            assert!(start <= self.runs().head(partition).await.unwrap().checkpoint.offset);
+        }
+    }
+
     pub async fn assert_only_named_rows(&self) {
         let (runs, mut named) = (self.runs(), BTreeSet::new());
         for partition in self.topic.partitions() {
