@@ -157,7 +157,7 @@ fn encode_slices(batch: &Batch, edges: &[Edge]) -> Vec<(usize, Bytes)> {
         let is_passed =
             |edge: &Edge| edge.0 < time || edge.0 == time && *edge.1 <= *batch.series_of(row).key();
         // Most rows go where the one before them went.
-        if !(edges[..passed].last().is_none_or(is_passed) && !edges.get(passed).is_some_and(is_passed)) {
+        if !edges[..passed].last().is_none_or(is_passed) || edges.get(passed).is_some_and(is_passed) {
             passed = edges.partition_point(is_passed);
         }
         passed
