@@ -21,6 +21,7 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Each takes about 100 bytes of a cell that every process reads once a second.
 const NAMESPACES_MAX: usize = 10_000;
+const OPEN_TRIES: usize = 3;
 const SWAP_TRIES: usize = 20;
 
 /// Its data waits for a worker to erase it.
@@ -100,17 +101,29 @@ impl Catalog {
     ) -> Result<Arc<Self>> {
         let (snapshot, refreshed, changing) = Default::default();
         let catalog = Self { store, clock, random, log, snapshot, refreshed, changing };
-        catalog.refresh().await?;
-        if catalog.snapshot().version == Version::ABSENT {
-            match catalog
-                .create_namespace(DEFAULT_NAMESPACE, DEFAULT_PARTITIONS.into(), Default::default())
-                .await
-            {
-                Ok(_) | Err(CatalogError::Exists { .. }) => catalog.refresh().await?,
-                Err(error) => return Err(error),
+        let mut tries = 1;
+        loop {
+            match catalog.load_or_create().await {
+                // Processes that start together on a new cluster can keep it too busy to answer in time.
+                Err(CatalogError::Backend(BackendError::Unavailable(_) | BackendError::TimedOut { .. }))
+                    if tries < OPEN_TRIES =>
+                {
+                    tries += 1
+                }
+                outcome => return outcome.map(|()| Arc::new(catalog)),
             }
         }
-        Ok(Arc::new(catalog))
+    }
+
+    async fn load_or_create(&self) -> Result<()> {
+        self.refresh().await?;
+        if self.snapshot().version != Version::ABSENT {
+            return Ok(());
+        }
+        match self.create_namespace(DEFAULT_NAMESPACE, DEFAULT_PARTITIONS.into(), Default::default()).await {
+            Ok(_) | Err(CatalogError::Exists { .. }) => Ok(self.refresh().await?),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
