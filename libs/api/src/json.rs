@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
+use axum::body::{Body, Bytes, to_bytes};
 use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -23,6 +23,17 @@ pub fn json_response(status: StatusCode, body: &impl Serialize) -> Response {
         .into_response()
 }
 
+pub async fn read_small_body(body: Body) -> Result<Bytes> {
+    let bytes = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, BODY_BYTES_MAX)).await.map_err(|_| {
+        ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "timeout",
+            format!("the body took over {BODY_DEADLINE:?} to arrive"),
+        )
+    })?;
+    bytes.map_err(|error| ApiError::too_large(format!("cannot read a body of up to 1 MiB: {error}")))
+}
+
 /// Not an extractor, so that a body is read only once its sender is known. The Content-Type is ignored, since
 /// `curl -d` calls everything a form.
 pub struct JsonBody;
@@ -30,16 +41,7 @@ pub struct JsonBody;
 impl JsonBody {
     /// An empty body reads as `{}`.
     pub async fn read<T: DeserializeOwned>(body: Body) -> Result<T> {
-        let bytes =
-            tokio::time::timeout(BODY_DEADLINE, to_bytes(body, BODY_BYTES_MAX)).await.map_err(|_| {
-                ApiError::new(
-                    StatusCode::REQUEST_TIMEOUT,
-                    "timeout",
-                    format!("the body took over {BODY_DEADLINE:?} to arrive"),
-                )
-            })?;
-        let bytes = bytes
-            .map_err(|error| ApiError::too_large(format!("cannot read a body of up to 1 MiB: {error}")))?;
+        let bytes = read_small_body(body).await?;
         serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
             .map_err(|error| ApiError::invalid(format!("cannot read the JSON body: {error}")))
     }

@@ -10,6 +10,7 @@ mod params;
 mod probes;
 mod rules;
 mod tokens;
+mod trace;
 mod visit;
 
 use std::sync::Arc;
@@ -18,7 +19,7 @@ use axum::Router;
 use axum::http::StatusCode;
 
 pub use error::{ApiError, Result};
-pub use json::{JsonBody, PathParts, json_response};
+pub use json::{JsonBody, PathParts, json_response, read_small_body};
 pub use node::Node;
 pub use params::{Params, parse_duration};
 pub use visit::{Caller, Visit};
@@ -38,5 +39,7 @@ pub fn router(node: Arc<Node>, roles: Router) -> Router {
         )
     };
     let shared = probes::routes().merge(namespaces::routes()).merge(tokens::routes()).merge(rules::routes());
-    roles.merge(shared.with_state(node)).fallback(no_route).method_not_allowed_fallback(no_method)
+    let routes =
+        roles.merge(shared.with_state(node)).fallback(no_route).method_not_allowed_fallback(no_method);
+    routes.layer(axum::middleware::from_fn(trace::trace))
 }

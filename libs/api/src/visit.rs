@@ -84,17 +84,19 @@ impl Visit {
     }
 
     pub async fn caller_in(&self, node: &Node, name: Option<&str>) -> Result<Caller> {
-        match self.identify(node).await? {
-            None => Ok(Caller {
+        let caller = match self.identify(node).await? {
+            None => Caller {
                 namespace: node.catalog.namespace(name.unwrap_or(DEFAULT_NAMESPACE)).await?,
                 token: None,
-            }),
-            Some(caller) if name.is_none_or(|name| name == caller.namespace.name) => Ok(caller),
-            Some(caller) => Err(ApiError::forbidden(format!(
-                "this token belongs to the namespace {:?}",
-                caller.namespace.name
-            ))),
+            },
+            Some(caller) => caller,
+        };
+        let own = &caller.namespace.name;
+        tracing::Span::current().record("namespace", own);
+        if name.is_some_and(|name| name != own) {
+            return Err(ApiError::forbidden(format!("this token belongs to the namespace {own:?}")));
         }
+        Ok(caller)
     }
 
     /// For what concerns the whole server: the admin passes, and so does a token with `or_scope`.

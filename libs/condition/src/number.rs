@@ -22,6 +22,14 @@ impl Number {
         }
     }
 
+    /// The nearest.
+    pub fn to_float(self) -> f64 {
+        match self {
+            Self::Whole(whole) => whole as f64,
+            Self::Float(float) => float,
+        }
+    }
+
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let float = || text.parse().ok().filter(|number: &f64| number.is_finite()).map(Self::Float);
         text.parse().ok().map(Self::Whole).or_else(float)

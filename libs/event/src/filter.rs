@@ -1,5 +1,7 @@
 //! Which events, and which of their fields, a reader wants.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Batch, Series};
@@ -47,13 +49,33 @@ pub enum Fields {
     #[default]
     All,
     Only(Vec<String>),
+    /// For a reader that does not know how they are spelled.
+    Passing(NameTest),
 }
+
+#[derive(Clone)]
+pub struct NameTest(pub Arc<dyn Fn(&str) -> bool + Send + Sync>);
+
+impl std::fmt::Debug for NameTest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("NameTest")
+    }
+}
+
+impl PartialEq for NameTest {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for NameTest {}
 
 impl Fields {
     pub fn includes(&self, name: &str) -> bool {
         match self {
             Self::All => true,
             Self::Only(names) => names.iter().any(|wanted| wanted == name),
+            Self::Passing(test) => test.0(name),
         }
     }
 }

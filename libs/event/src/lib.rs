@@ -35,7 +35,7 @@ pub use batch::{Batch, Rows};
 pub use builder::{Builder, EVENT_BYTES_MAX, FIELD_NAME_BYTES_MAX};
 pub use column::Column;
 pub use error::EventError;
-pub use filter::{Fields, Filter, TimeRange};
+pub use filter::{Fields, Filter, NameTest, TimeRange};
 pub use gather::Selection;
 pub use keys::{BUCKET_COUNT, DeviceKey, bucket_of};
 pub use series::{DEFAULT_KIND, NAME_BYTES_MAX, SERIES_BYTES_MAX, Series, SeriesKey, UNKNOWN_DEVICE};

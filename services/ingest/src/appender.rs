@@ -66,6 +66,9 @@ impl Appender {
                 compute_for(topic.namespace, batch.memory_bytes(), move || by_partition(batch, topic)).await
             }
         };
+        if let (Stream::Events, [(Some(partition), _)]) = (stream, pieces.as_slice()) {
+            tracing::Span::current().record("partition", partition);
+        }
         let replies = pieces.into_iter().map(|(partition, batch)| {
             let (reply, replied) = oneshot::channel();
             self.submit(Lane { topic, stream, partition }, Waiting { batch, reply, _memory: memory.clone() });

@@ -15,7 +15,7 @@ use penstock_event::{Fields, Value};
 use penstock_flow::{Charge, WAIT_MAX, compute_for};
 use penstock_formats::time::write_rfc3339;
 use penstock_formats::write_json_value;
-use penstock_runs::{Shelf, Step};
+use penstock_runs::{Piece, Shelf, Step};
 
 use crate::Query;
 use crate::choice::{Choice, parse_list};
@@ -41,7 +41,7 @@ pub(crate) fn routes() -> Router<Arc<Query>> {
     Router::new().route("/v1/aggregate", get(aggregate))
 }
 
-fn too_large(message: impl ToString) -> ApiError {
+pub(crate) fn too_large(message: impl ToString) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "answer_too_large", message)
 }
 
@@ -60,7 +60,9 @@ async fn aggregate(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<
     if is_one_count && choice.keeps_every_event() {
         return Ok(one_count(read.with_sources(Shelf::Events, |sources| count(&read, sources)).await?));
     }
-    let (table, memory) = tabulate(Snapshot::take(&read, Shelf::Events).await?, question, &choice).await?;
+    let summed = if question.counts_events() { &Fields::Only(Vec::new()) } else { &question.fields };
+    let (snapshot, decoded) = (Snapshot::take(&read, Shelf::Events).await?, choice.fields_to_decode(summed));
+    let (table, memory) = tabulate(snapshot, question, decoded, move |piece| choice.narrow(piece)).await?;
     let rows = compute_for(read.namespace(), memory.bytes(), || table.into_rows()).await;
     if is_one_count && rows.is_empty() {
         return Ok(one_count(0));
@@ -74,23 +76,22 @@ async fn aggregate(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<
 }
 
 /// Each step fills a small table on its own core, and those are merged into one.
-async fn tabulate(
+pub(crate) async fn tabulate(
     mut snapshot: Snapshot,
     question: &Arc<Question>,
-    choice: &Arc<Choice>,
+    decoded: Fields,
+    narrow: impl Fn(Piece) -> Piece + Clone + Send + Sync + 'static,
 ) -> Result<(Table, Charge)> {
-    let summed = if question.counts_events() { &Fields::Only(Vec::new()) } else { &question.fields };
     loop {
-        let (read, asked, chosen) = (&snapshot.read, question.clone(), choice.clone());
+        let (read, asked, narrow) = (&snapshot.read, question.clone(), narrow.clone());
         let summarize = move |step: Step| {
             let mut part = Table::new(asked.clone());
-            for piece in step.distinct()?.into_iter().map(|piece| chosen.narrow(piece)) {
+            for piece in step.distinct()?.into_iter().map(&narrow) {
                 part.add(&piece.batch, piece.stretches());
             }
             Ok(part)
         };
-        let fields = choice.fields_to_decode(summed);
-        let mut parts = scan(read, &snapshot.partitions, &read.filter, fields, summarize);
+        let mut parts = scan(read, &snapshot.partitions, &read.filter, decoded.clone(), summarize);
         let (mut total, mut memory) = (Table::new(question.clone()), read.charge());
         let error = loop {
             match parts.try_next().await {

@@ -19,6 +19,7 @@ mod openapi;
 mod page;
 mod read;
 mod rejects;
+mod remote_read;
 mod scan;
 mod spills;
 mod status;
@@ -57,6 +58,7 @@ pub fn router(node: Arc<Node>) -> Result<Router> {
         latest::routes,
         devices::routes,
         rejects::routes,
+        remote_read::routes,
         blobs::routes,
         status::routes,
         commands::routes,

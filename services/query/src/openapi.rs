@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 const TIME: &str = "2027-01-01T12:00:00Z";
 const NDJSON: &str = "application/x-ndjson";
 const CSV: &str = "text/csv";
+const PROTOBUF: &str = "application/x-protobuf";
 const PARQUET: &str = "application/vnd.apache.parquet";
 
 /// The parameters that several routes take.
@@ -64,6 +65,9 @@ fn events() -> Vec<Route> {
         .query("every", Input::Like("5m"), "A row for each interval of this length")
         .query("by", Input::Like("device"), "A row for each `device`, `kind` or value of a tag")
         .gives_json(200, &json!({"rows": [row]})),
+        route("POST /v1/prometheus/read", "remote_read", Scope::Read, "Prometheus's remote read", &[])
+            .takes_bytes(PROTOBUF)
+            .gives_media(&[PROTOBUF]),
         route("GET /v1/stream", "stream", Scope::Read, "Events as they arrive", OF_ARRIVALS)
             .query("throttle", Input::Like("1s"), "At most one event of a series in this time")
             .gives_media(&["text/event-stream"]),

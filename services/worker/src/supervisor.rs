@@ -129,7 +129,7 @@ async fn tend(
         }
         let namespace =
             worker.node.catalog.snapshot().get(partition.namespace).map(|namespace| namespace.name.clone());
-        let span = tracing::info_span!("worker", namespace, partition = partition.number);
+        let span = tracing::error_span!("worker", namespace, partition = partition.number);
         let (work, revoked) = (keep_trying(worker.clone(), partition, stop.clone()), handle.revoked.clone());
         let task =
             tokio::spawn(async move { revoked.run_until_cancelled(Box::pin(work)).await }.instrument(span));

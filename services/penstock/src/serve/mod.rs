@@ -7,7 +7,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use futures::future::OptionFuture;
 use penstock_backend::{Deadlines, SystemRandom};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -16,7 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::embedded::EmbeddedFlags;
 pub(crate) use self::flags::DeadlineFlags;
 use self::flags::LimitFlags;
-use crate::logging::LogFlags;
+use crate::logging::{LogFlags, Origin};
 use crate::{Backends, Listener, Process, Role, Settings, admin_token};
 
 /// Left for the log, the store and the backends' connections when the limit on open files caps connections.
@@ -75,11 +75,14 @@ impl Serve {
 
     /// For test programs, which wrap the backends.
     pub async fn run_with(self, wrap: impl FnOnce(Backends) -> Backends) -> Result<()> {
-        self.logs.install()?;
+        let instance = self.instance()?;
+        let roles =
+            self.roles.iter().filter_map(|role| Some(role.to_possible_value()?.get_name().to_owned()));
+        let role = roles.collect::<Vec<_>>().join(",");
+        let _export = self.logs.install(&Origin { role: &role, instance: &instance })?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let (deadlines, worker, instance) =
-            (self.deadlines.deadlines()?, self.limits.worker()?, self.instance()?);
+        let (deadlines, worker) = (self.deadlines.deadlines()?, self.limits.worker()?);
         self.admin_token.as_deref().map(admin_token::check).transpose()?;
         let listener = self.listener()?;
 
@@ -110,7 +113,7 @@ impl Serve {
         let process = Process::start(wrap(backends), settings).await?;
 
         let node = process.node.clone();
-        tracing::info!(url = listener.url()?, instance = node.instance, roles = ?self.roles, "listening");
+        tracing::info!(url = listener.url()?, process = node.instance, roles = role, "listening");
         let drain_on_signal = async {
             tokio::select! {
                 _ = terminate.recv() => {}

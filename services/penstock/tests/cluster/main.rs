@@ -4,6 +4,7 @@
 mod environments;
 mod erasure;
 mod faults;
+mod logs;
 mod processes;
 mod readers;
 #[path = "../server/receiver.rs"]

@@ -61,7 +61,7 @@ pub(crate) async fn supervise(node: &Arc<Node>, leases: &dyn Leases, stop: &Canc
         for id in ours {
             tasks.entry(id).or_insert_with(|| {
                 let namespace = snapshot.get(id.namespace).map(|namespace| namespace.name.as_str());
-                let span = tracing::info_span!("rules", namespace, partition = id.number);
+                let span = tracing::error_span!("rules", namespace, partition = id.number);
                 AbortOnDropHandle::new(tokio::spawn(tend(shared.clone(), id, stop.clone()).instrument(span)))
             });
         }
