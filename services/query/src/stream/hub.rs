@@ -1,5 +1,6 @@
 //! One reader for all streams. A partition has a task only while someone listens, and a record is decoded once.
 
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -112,13 +113,13 @@ impl Hub {
         from: Offset,
     ) -> Result<Arc<Feed>, BackendError> {
         let Registry { reader, feeds, .. } = &mut *self.registry.lock();
-        if !feeds.contains_key(&partition) {
+        if let Entry::Vacant(place) = feeds.entry(partition) {
             let reader = match reader {
                 Some(reader) => reader,
                 none => none.insert(self.node.log.reader()?),
             };
             let (cursor, feed) = (reader.cursor(partition, from)?, Arc::<Feed>::default());
-            feeds.insert(partition, feed.clone());
+            place.insert(feed.clone());
             tokio::spawn(self.clone().pump(partition, feed, cursor, from));
         }
         let feed = feeds[&partition].clone();
