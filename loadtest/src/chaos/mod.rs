@@ -5,6 +5,7 @@ mod deployment;
 mod links;
 mod outages;
 mod proxy;
+mod rolling;
 mod trial;
 mod workers;
 
@@ -32,6 +33,8 @@ pub enum Scenario {
     Crashes,
     /// Add, stop, kill, freeze and thaw workers
     Workers,
+    /// Stop and start the processes of each role in turn
+    RollingRestart,
     /// Kill Kafka and start it again
     KafkaOutage,
     /// Kill Cassandra and start it again
@@ -118,6 +121,7 @@ impl Chaos {
         match scenario {
             Scenario::Crashes => self.crashes(launch).await,
             Scenario::Workers => workers::churn(self, &deployment()?).await,
+            Scenario::RollingRestart => rolling::restart(self, &deployment()?).await,
             Scenario::KafkaOutage => outages::of_kafka(self, &deployment()?).await,
             Scenario::CassandraOutage => outages::of_cassandra(self, &deployment()?).await,
             Scenario::BadLinks => links::degrade(self, &deployment()?).await,

@@ -63,7 +63,7 @@ async fn change(trial: &mut Trial, what: &'static str, target: Option<u64>, owne
 }
 
 /// Waits until the heads name these workers and no other.
-async fn settle(trial: &Trial, owners: &[&str]) -> Result<()> {
+pub(super) async fn settle(trial: &Trial, owners: &[&str]) -> Result<()> {
     let expected: BTreeSet<_> = owners.iter().map(|name| Some(name.to_string())).collect();
     wait_for(&format!("the owners to be {owners:?}"), PATIENCE, || async {
         if let Ok(status) = trial.reader.status().await

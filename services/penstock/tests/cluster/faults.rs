@@ -20,6 +20,12 @@ async fn workers_come_and_go_and_nothing_is_lost_or_doubled() {
 }
 
 #[tokio::test]
+async fn each_role_restarts_in_turn_and_no_write_fails_for_good() {
+    let _servers = SERVERS.read().await;
+    run(Scenario::RollingRestart).await;
+}
+
+#[tokio::test]
 async fn slow_lossy_links_lose_nothing() {
     let _servers = SERVERS.read().await;
     run(Scenario::BadLinks).await;
