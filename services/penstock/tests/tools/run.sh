@@ -13,6 +13,9 @@ if [ ! -e "$venv/installed" ]; then
     touch "$venv/installed"
 fi
 
+DEPLOY_TOOLS=$("$tests/fetch-deploy-tools.sh")
+export DEPLOY_TOOLS
+
 "$venv/bin/ruff" check --no-cache "$tests"
 "$venv/bin/ruff" format --no-cache --check "$tests"
 PYTHONDONTWRITEBYTECODE=1 exec "$venv/bin/pytest" "$tests" "$@"
