@@ -7,6 +7,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use bytesize::ByteSize;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -24,14 +25,19 @@ pub fn json_response(status: StatusCode, body: &impl Serialize) -> Response {
 }
 
 pub async fn read_small_body(body: Body) -> Result<Bytes> {
-    let bytes = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, BODY_BYTES_MAX)).await.map_err(|_| {
+    read_body(body, BODY_BYTES_MAX).await
+}
+
+pub(crate) async fn read_body(body: Body, bytes_max: usize) -> Result<Bytes> {
+    let bytes = tokio::time::timeout(BODY_DEADLINE, to_bytes(body, bytes_max)).await.map_err(|_| {
         ApiError::new(
             StatusCode::REQUEST_TIMEOUT,
             "timeout",
             format!("the body took over {BODY_DEADLINE:?} to arrive"),
         )
     })?;
-    bytes.map_err(|error| ApiError::too_large(format!("cannot read a body of up to 1 MiB: {error}")))
+    let limit = ByteSize(bytes_max as u64);
+    bytes.map_err(|error| ApiError::too_large(format!("cannot read a body of up to {limit}: {error}")))
 }
 
 /// Not an extractor, so that a body is read only once its sender is known. The Content-Type is ignored, since

@@ -1,6 +1,7 @@
 //! What the roles share: the [`Node`] that they run on, tokens on requests, errors, and the routes that every
 //! process serves.
 
+pub mod backup;
 mod error;
 mod json;
 mod namespaces;
@@ -38,7 +39,11 @@ pub fn router(node: Arc<Node>, roles: Router) -> Router {
             "see the Allow header for this route's methods",
         )
     };
-    let shared = probes::routes().merge(namespaces::routes()).merge(tokens::routes()).merge(rules::routes());
+    let shared = probes::routes()
+        .merge(namespaces::routes())
+        .merge(tokens::routes())
+        .merge(rules::routes())
+        .merge(backup::routes());
     let routes =
         roles.merge(shared.with_state(node)).fallback(no_route).method_not_allowed_fallback(no_method);
     routes.layer(axum::middleware::from_fn(trace::trace))

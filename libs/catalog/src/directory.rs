@@ -7,11 +7,12 @@ use std::time::Duration;
 use foldhash::HashMap;
 use penstock_backend::{BackendError, Clock, Log, NamespaceId, Random, RowKey, Store, Swap, Topic, Version};
 use penstock_codec::{decode_metadata, encode_metadata};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
 use crate::namespace::check_partition_count;
+use crate::restore::Origin;
 use crate::tokens::KnownTokens;
 use crate::{
     CatalogError, DEFAULT_NAMESPACE, DEFAULT_PARTITIONS, Namespace, NamespaceSettings, Result, check_name,
@@ -42,6 +43,14 @@ impl DeletedNamespace {
 pub(crate) struct Directory {
     pub namespaces: Vec<Namespace>,
     deleted: Vec<DeletedNamespace>,
+    /// Of the namespaces that a restore made.
+    #[serde(deserialize_with = "empty_if_absent")]
+    pub origins: BTreeMap<NamespaceId, Origin>,
+}
+
+/// A directory may end before its last member. Its checksum has ruled out damage.
+fn empty_if_absent<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<NamespaceId, Origin>, D::Error> {
+    Ok(BTreeMap::deserialize(input).unwrap_or_default())
 }
 
 #[derive(Default)]
@@ -50,6 +59,9 @@ pub struct Snapshot {
     by_name: BTreeMap<String, Arc<Namespace>>,
     pub(crate) by_id: HashMap<NamespaceId, (Arc<Namespace>, Arc<KnownTokens>)>,
     pub deleted: Vec<DeletedNamespace>,
+    pub(crate) origins: BTreeMap<NamespaceId, Origin>,
+    /// For restored namespaces, whose tokens do not begin with their ids.
+    pub(crate) by_token_prefix: HashMap<NamespaceId, NamespaceId>,
 }
 
 impl Snapshot {
@@ -63,8 +75,10 @@ impl Snapshot {
     }
 
     fn followed_by(&self, version: Version, directory: Directory) -> Self {
-        let mut next = Self { version, deleted: directory.deleted, ..Self::default() };
-        for namespace in directory.namespaces.into_iter().map(Arc::new) {
+        let Directory { namespaces, deleted, origins } = directory;
+        let by_token_prefix = origins.iter().map(|(&id, origin)| (origin.token_prefix, id)).collect();
+        let mut next = Self { version, deleted, origins, by_token_prefix, ..Self::default() };
+        for namespace in namespaces.into_iter().map(Arc::new) {
             let before = self.by_id.get(&namespace.id);
             let still_valid = before.filter(|(old, _)| old.token_generation == namespace.token_generation);
             let tokens = still_valid.map(|(_, tokens)| tokens.clone()).unwrap_or_default();
@@ -79,7 +93,7 @@ pub struct Catalog {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) random: Arc<dyn Random>,
-    log: Arc<dyn Log>,
+    pub(crate) log: Arc<dyn Log>,
     snapshot: watch::Sender<Arc<Snapshot>>,
     /// When the last refresh began, and how it ended.
     refreshed: Mutex<Option<(Instant, Result<(), BackendError>)>>,
@@ -213,8 +227,22 @@ impl Catalog {
         partitions: u64,
         settings: NamespaceSettings,
     ) -> Result<Namespace> {
+        let namespace = self.new_namespace(name, partitions, settings)?;
+        self.refresh().await?;
+        if self.snapshot().by_name.contains_key(name) {
+            return Err(name_taken(name));
+        }
+        self.add_namespace(&namespace, |_| Ok(())).await.map(|()| namespace)
+    }
+
+    pub(crate) fn new_namespace(
+        &self,
+        name: &str,
+        partitions: u64,
+        settings: NamespaceSettings,
+    ) -> Result<Namespace> {
         check_name("namespace", name)?;
-        let namespace = Namespace {
+        Ok(Namespace {
             id: NamespaceId(self.random.next_u64().max(1)),
             name: name.to_owned(),
             partition_count: check_partition_count(partitions)?,
@@ -222,17 +250,21 @@ impl Catalog {
             settings,
             token_generation: 0,
             rules: None,
-        };
-        let exists = || CatalogError::Exists { what: "namespace", name: name.to_owned() };
-        self.refresh().await?;
-        if self.snapshot().by_name.contains_key(name) {
-            return Err(exists());
-        }
+        })
+    }
+
+    /// `prepare` edits the directory first, in the same swap.
+    pub(crate) async fn add_namespace(
+        &self,
+        namespace: &Namespace,
+        prepare: impl Fn(&mut Directory) -> Result<()>,
+    ) -> Result<()> {
         // The topic comes first, so that a namespace that can be seen can be written to.
         self.log.create_topic(namespace.topic()).await?;
         let added = self.change(|directory| {
-            if directory.namespaces.iter().any(|other| other.name == name) {
-                return Err(exists());
+            prepare(directory)?;
+            if directory.namespaces.iter().any(|other| other.name == namespace.name) {
+                return Err(name_taken(&namespace.name));
             }
             if directory.namespaces.len() >= NAMESPACES_MAX {
                 return Err(CatalogError::Invalid(format!(
@@ -247,7 +279,7 @@ impl Catalog {
         if matches!(added, Err(CatalogError::Exists { .. } | CatalogError::Invalid(_))) {
             self.log.delete_topic(namespace.id).await?;
         }
-        added.map(|()| namespace)
+        added
     }
 
     pub async fn change_settings(
@@ -266,9 +298,7 @@ impl Catalog {
     /// Hides the namespace and frees its name. A worker erases its data.
     pub async fn delete_namespace(&self, name: &str) -> Result<()> {
         self.change(|directory| {
-            let Namespace { id, partition_count, .. } =
-                directory.namespaces.remove(directory.place_of(name)?);
-            directory.deleted.push(DeletedNamespace { id, partition_count, deleted: self.clock.now() });
+            directory.delete(directory.place_of(name)?, self.clock.now());
             Ok(())
         })
         .await
@@ -294,11 +324,21 @@ impl Catalog {
 }
 
 impl Directory {
+    pub fn delete(&mut self, place: usize, now: i64) {
+        let Namespace { id, partition_count, .. } = self.namespaces.remove(place);
+        self.origins.remove(&id);
+        self.deleted.push(DeletedNamespace { id, partition_count, deleted: now });
+    }
+
     fn place_of(&self, name: &str) -> Result<usize> {
         self.namespaces.iter().position(|namespace| namespace.name == name).ok_or_else(|| no_namespace(name))
     }
 }
 
-fn no_namespace(name: &str) -> CatalogError {
+pub(crate) fn name_taken(name: &str) -> CatalogError {
+    CatalogError::Exists { what: "namespace", name: name.to_owned() }
+}
+
+pub(crate) fn no_namespace(name: &str) -> CatalogError {
     CatalogError::NotFound { what: "namespace", name: name.to_owned() }
 }

@@ -53,20 +53,28 @@ impl Catalog {
         &self,
         secret: &str,
     ) -> Result<Option<(Arc<Namespace>, Arc<Token>)>, BackendError> {
-        let Some((namespace_id, id)) = Token::address(secret) else { return Ok(None) };
-        let find = || self.snapshot().by_id.get(&namespace_id).cloned();
+        let Some((prefix, id)) = Token::address(secret) else { return Ok(None) };
+        let find = || {
+            let snapshot = self.snapshot();
+            let id = snapshot.by_token_prefix.get(&prefix).copied().unwrap_or(prefix);
+            match snapshot.is_being_restored(id) {
+                // Not a refusal, after which a device would drop its events.
+                true => Err(BackendError::unavailable("check the token", "its namespace is being restored")),
+                false => Ok(snapshot.by_id.get(&id).cloned()),
+            }
+        };
         let mut found = find();
-        if found.is_none() {
+        if !matches!(found, Ok(Some(_))) {
             self.refresh().await?;
             found = find();
         }
-        let Some((namespace, known)) = found else { return Ok(None) };
+        let Some((namespace, known)) = found? else { return Ok(None) };
         let mut token = known.by_id.read().get(&id).cloned();
         if token.is_none() {
             let turn = tokio::time::timeout(LOOKUP_WAIT_MAX, known.lookups.acquire()).await;
             let _turn =
                 turn.map_err(|_| BackendError::unavailable("look up a token", "too many are unknown"))?;
-            token = self.stored_token(namespace_id, id).await?.map(Arc::new);
+            token = self.stored_token(namespace.id, id).await?.map(Arc::new);
             known.by_id.write().extend(token.clone().map(|token| (id, token)));
         }
         let is_current = |token: &Token| token.grant.expires.is_none_or(|expires| self.clock.now() < expires);
@@ -136,7 +144,8 @@ impl Catalog {
         namespace: NamespaceId,
         grants: Vec<Grant>,
     ) -> Result<Vec<(Token, String)>> {
-        let issue = |grant| Token::issue(namespace, grant, self.clock.now(), &*self.random);
+        let prefix = self.snapshot().token_prefix(namespace);
+        let issue = |grant| Token::issue(prefix, grant, self.clock.now(), &*self.random);
         let issued: Vec<_> = grants.into_iter().map(issue).collect();
         self.put_tokens(namespace, issued.iter().map(|(token, _)| token.clone()).collect()).await?;
         Ok(issued)
@@ -170,7 +179,7 @@ impl Catalog {
         self.raise_token_generation(namespace).await
     }
 
-    async fn raise_token_generation(&self, id: NamespaceId) -> Result<()> {
+    pub(crate) async fn raise_token_generation(&self, id: NamespaceId) -> Result<()> {
         self.change(|directory| {
             let ours = directory.namespaces.iter_mut().filter(|namespace| namespace.id == id);
             ours.for_each(|namespace| namespace.token_generation += 1);

@@ -26,6 +26,7 @@ use std::sync::Arc;
 
 use penstock_backend::{BackendError, Blobs, Call, Leases, Log, Result, Store};
 
+pub use crate::blobs::open as open_blobs;
 use crate::cassandra::{Cassandra, CassandraStore};
 pub use crate::environment::Environment;
 use crate::kafka::{Kafka, KafkaLeases, KafkaLog};

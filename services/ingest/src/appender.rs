@@ -56,10 +56,21 @@ impl Appender {
         mut batch: Batch,
         memory: Arc<Charge>,
     ) -> Result<()> {
+        batch.stamp_arrival(self.node.clock.now());
+        self.append_stamped(topic, stream, batch, memory).await
+    }
+
+    /// The same, for a batch that says when its series were heard from.
+    pub async fn append_stamped(
+        self: &Arc<Self>,
+        topic: Topic,
+        stream: Stream,
+        batch: Batch,
+        memory: Arc<Charge>,
+    ) -> Result<()> {
         if batch.is_empty() {
             return Ok(());
         }
-        batch.stamp_arrival(self.node.clock.now());
         let pieces = match self.node.log.partitions_share_appends() {
             true => vec![(None, batch)],
             false => {
@@ -145,7 +156,7 @@ fn by_partition(batch: Batch, topic: Topic) -> Vec<(Option<u16>, Batch)> {
     pieces.filter(|(_, piece)| !piece.is_empty()).collect()
 }
 
-fn joined(batches: Vec<Batch>) -> Batch {
+pub(crate) fn joined(batches: Vec<Batch>) -> Batch {
     <[Batch; 1]>::try_from(batches).map_or_else(
         |several| {
             let mut builder = Builder::default();

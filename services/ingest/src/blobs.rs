@@ -8,12 +8,13 @@ use axum::http::{StatusCode, header};
 use axum::response::Response;
 use axum::routing::put;
 use penstock_api::{ApiError, Caller, PathParts, Result, Visit, json_response};
+use penstock_backend::Upload;
 use penstock_catalog::Scope;
 use penstock_codec::Stream;
 use penstock_event::{
     BLOB_ID_FIELD, BLOB_KIND, BLOB_NAME_TAG, Builder, NAME_BYTES_MAX, SeriesKey, Value, blob_key,
 };
-use penstock_flow::WAIT_MAX;
+use penstock_flow::{Charge, WAIT_MAX};
 use penstock_formats::time::rfc3339;
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -44,6 +45,24 @@ async fn upload(
     outcome
 }
 
+/// Gives the body's SHA-256, in hex.
+pub(crate) async fn pour(
+    incoming: &mut Incoming,
+    upload: &mut Upload,
+    memory: &mut Charge,
+) -> Result<String> {
+    let mut hash = Sha256::new();
+    while let Some(chunk) = incoming.next_chunk().await? {
+        let more = chunk.len().min(UPLOAD_BYTES_MAX - memory.bytes());
+        if more > 0 && !memory.grow(more, WAIT_MAX).await {
+            return Err(no_memory());
+        }
+        hash.update(&chunk);
+        upload.write(chunk).await?;
+    }
+    Ok(hex::encode(hash.finalize()))
+}
+
 impl Ingest {
     async fn store_blob(
         &self,
@@ -67,19 +86,12 @@ impl Ingest {
         let id = format!("{:016x}{:016x}", node.random.next_u64(), node.random.next_u64());
         let mut upload =
             node.blobs.upload(caller.namespace.id, &blob_key(device, &id).expect("the id is ours"));
-        let (mut hash, mut memory) = (Sha256::new(), node.budget.charge_to(caller.namespace.id));
-        while let Some(chunk) = incoming.next_chunk().await? {
-            let more = chunk.len().min(UPLOAD_BYTES_MAX - memory.bytes());
-            if more > 0 && !memory.grow(more, WAIT_MAX).await {
-                return Err(no_memory());
-            }
-            hash.update(&chunk);
-            upload.write(chunk).await?;
-        }
+        let mut memory = node.budget.charge_to(caller.namespace.id);
+        let sha256 = pour(&mut incoming, &mut upload, &mut memory).await?;
         upload.finish().await?;
         memory.set(0);
 
-        let (size, sha256, time) = (incoming.received, hex::encode(hash.finalize()), node.clock.now());
+        let (size, time) = (incoming.received, node.clock.now());
         let mut event = Builder::default();
         event.set(BLOB_ID_FIELD, Value::Text(&id));
         event.set("size", Value::Unsigned(size));

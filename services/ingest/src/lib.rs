@@ -8,6 +8,7 @@ mod limits;
 mod metrics;
 mod openapi;
 mod rejects;
+mod restore;
 mod routes;
 mod write;
 
@@ -63,5 +64,9 @@ pub fn router(node: Arc<Node>, settings: Settings) -> Router {
         limits: Limits::default(),
         refusals: RateLimiter::default(),
     });
-    routes::routes().merge(influx::routes()).merge(blobs::routes()).with_state(ingest)
+    routes::routes()
+        .merge(influx::routes())
+        .merge(blobs::routes())
+        .merge(restore::routes())
+        .with_state(ingest)
 }

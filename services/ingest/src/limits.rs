@@ -43,6 +43,10 @@ impl Ingest {
     pub(crate) async fn admit(&self, caller: &Caller, device: Option<&str>) -> Result<()> {
         self.check_quota(&caller.namespace).await?;
         self.book(caller, 0)?;
+        self.yield_to_pressure(caller, device).await
+    }
+
+    pub(crate) async fn yield_to_pressure(&self, caller: &Caller, device: Option<&str>) -> Result<()> {
         let partition =
             device.map(|device| DeviceKey::of(device).partition(caller.namespace.partition_count));
         match self.node.flow.admit(Sender::from(caller), partition) {

@@ -1,5 +1,6 @@
 //! Describes the write routes for `/openapi.json`.
 
+use penstock_api::backup::BINARY;
 use penstock_api::openapi::{Access, Input, Route};
 use penstock_catalog::Scope;
 use penstock_formats::WriteParams;
@@ -39,6 +40,14 @@ pub fn described_routes() -> Vec<Route> {
             .query("verbose", Input::Flag, "Answer 200 with a body")
             .answers(204, "Alive")
             .gives_json(200, &json!({"version": "0.1.0"})),
+        Route::new("POST /v1/restore/{id}/events", "restore_events", Access::Admin, "For `penstock restore`: add blocks of events")
+            .takes_bytes(BINARY)
+            .answers(204, "Every event is durable"),
+        Route::new("PUT /v1/restore/{id}/object", "restore_object", Access::Admin, "For `penstock restore`: add a blob or a spilled value")
+            .required_query("key", Input::Like("devices/0/blobs/0"), "As a part names it")
+            .required_query("sha256", Input::Text, "The body's, in hex")
+            .takes_bytes(BINARY)
+            .answers(204, "Stored"),
         Route::new("PUT /v1/devices/{device}/blobs/{name}", "upload_blob", WRITE, "Upload a file")
             .in_namespace()
             .takes_bytes("application/octet-stream")

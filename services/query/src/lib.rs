@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod arrivals;
+mod backup;
 mod blobs;
 mod choice;
 mod commands;
@@ -63,6 +64,7 @@ pub fn router(node: Arc<Node>) -> Result<Router> {
         status::routes,
         commands::routes,
         inspect::routes,
+        backup::routes,
         stream::routes,
         consumers::routes,
     ];

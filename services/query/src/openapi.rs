@@ -1,5 +1,6 @@
 //! Describes the read routes for `/openapi.json`.
 
+use penstock_api::backup::BINARY;
 use penstock_api::openapi::{Access, Input, Route};
 use penstock_catalog::Scope;
 use serde_json::{Value, json};
@@ -188,6 +189,24 @@ fn operations() -> Vec<Route> {
             .gives_json(200, &json!({"flushed": true})),
         route("POST /v1/compact", "compact", Scope::Manage, "Merge, trim and reclaim space now", &[])
             .gives_json(200, &json!({"compacted": true})),
+        Route::new(
+            "GET /v1/backup/{id}/events",
+            "back_up_events",
+            Access::Admin,
+            "For `penstock backup`: a part of a partition",
+        )
+        .query("partition", Input::Like("0"), "Its number")
+        .query("limit", Input::Count, "About how many bytes to return")
+        .query("cursor", Input::Text, "The last part's `next`")
+        .gives_media(&[BINARY]),
+        Route::new(
+            "GET /v1/backup/{id}/object",
+            "back_up_object",
+            Access::Admin,
+            "For `penstock backup`: a blob or a spilled value",
+        )
+        .required_query("key", Input::Like("devices/0/blobs/0"), "As a part names it")
+        .gives_media(&[BINARY]),
         Route::new("GET /v1/rows", "list_rows", Access::Admin, "The store's row keys")
             .in_namespace()
             .gives_json(200, &json!({"rows": [row]})),

@@ -27,6 +27,10 @@ pub(crate) fn take_cursor<T: DeserializeOwned>(params: &mut Params, list: &str) 
     })
 }
 
+pub(crate) fn cursor_of(list: &str, place: impl Serialize) -> String {
+    BASE64_URL_SAFE_NO_PAD.encode(encode_metadata(&(list, place)))
+}
+
 /// `{"LIST":[...],"next":...}`, as it is written.
 pub(crate) struct Page {
     list: &'static str,
@@ -54,7 +58,7 @@ impl Page {
     pub fn finish(mut self, read: &Read, next: Option<impl Serialize>) -> Response {
         self.out.pop_if(|last| *last == b',');
         self.out.extend_from_slice(b"],\"next\":");
-        let cursor = next.map(|place| BASE64_URL_SAFE_NO_PAD.encode(encode_metadata(&(self.list, place))));
+        let cursor = next.map(|place| cursor_of(self.list, place));
         write_json(&mut self.out, &cursor);
         self.out.extend_from_slice(b"}\n");
         json_reply(read, self.out)

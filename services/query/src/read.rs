@@ -150,6 +150,14 @@ impl Read {
     /// One list for each partition that may match.
     pub async fn sources(&self, shelf: Shelf) -> Result<Vec<Vec<Source>>, RunError> {
         let partitions = partitions_of(&self.caller.namespace, self.filter.device.as_deref());
+        self.sources_in(partitions, shelf).await
+    }
+
+    pub async fn sources_in(
+        &self,
+        partitions: Vec<PartitionId>,
+        shelf: Shelf,
+    ) -> Result<Vec<Vec<Source>>, RunError> {
         let ends = self.query.node.log.offsets(Edge::End, &partitions).await?;
         let deadline = Instant::now() + CATCH_UP;
         let sources = |(partition, end)| async move {

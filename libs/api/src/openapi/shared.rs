@@ -4,12 +4,13 @@ use penstock_catalog::Scope;
 use serde_json::{Value, json};
 
 use super::{Access, Input, Route};
+use crate::backup::BINARY;
 use crate::tokens::{Change, NewToken, Rotation};
 
 const TIME: &str = "2027-01-01T12:00:00Z";
 
 pub(super) fn routes() -> impl Iterator<Item = Route> {
-    [probes(), namespaces(), tokens(), rules()].into_iter().flatten()
+    [probes(), namespaces(), tokens(), rules(), backups()].into_iter().flatten()
 }
 
 fn joined(mut object: Value, more: &Value) -> Value {
@@ -28,6 +29,41 @@ fn probes() -> Vec<Route> {
         Route::new("GET /metrics", "metrics", Access::Scope(Scope::Metrics), "Prometheus metrics")
             .gives_media(&["text/plain"]),
         Route::new("GET /openapi.json", "openapi", Access::Open, "This document").gives_json(200, &json!({})),
+    ]
+}
+
+fn backups() -> Vec<Route> {
+    let route = |line, id, summary| Route::new(line, id, Access::Admin, summary);
+    vec![
+        route(
+            "GET /v1/backup/{id}",
+            "back_up_namespace",
+            "For `penstock backup`: a namespace's settings and rules",
+        )
+        .gives_media(&[BINARY]),
+        route(
+            "GET /v1/backup/{id}/tokens",
+            "back_up_tokens",
+            "For `penstock backup`: a page of token hashes",
+        )
+        .query("after", Input::Text, "The last id of the page before")
+        .gives_media(&[BINARY]),
+        route("POST /v1/restore", "begin_restore", "For `penstock restore`: make a namespace to fill")
+            .required_query("backup", Input::Like("1"), "The backup's id")
+            .query("partitions", Input::Count, "The fewest that it may have")
+            .query("dry_run", Input::Flag, "Only tell whether it could be made")
+            .takes_bytes(BINARY)
+            .gives_json(200, &json!({"id": "00000000000000a1", "partitions": 16, "finished": false})),
+        route("POST /v1/restore/{id}/tokens", "restore_tokens", "For `penstock restore`: add token hashes")
+            .takes_bytes(BINARY)
+            .answers(204, "Stored"),
+        route(
+            "POST /v1/restore/{id}/finish",
+            "finish_restore",
+            "For `penstock restore`: start its rules and tokens",
+        )
+        .takes_bytes(BINARY)
+        .answers(204, "Finished"),
     ]
 }
 

@@ -1,5 +1,6 @@
 //! The commands that talk to a server over HTTP.
 
+mod backup;
 mod consumers;
 mod import;
 mod inspect;
@@ -90,6 +91,12 @@ pub(crate) enum ClientCommand {
     /// Merge runs, remove erased and expired events, and reclaim space now
     #[command(after_help = operations::COMPACT_EXAMPLES)]
     Compact(Single<operations::Compact>),
+    /// Copy events, blobs, namespaces, token hashes and rules to a folder or S3, while the server runs
+    #[command(after_help = backup::BACKUP_EXAMPLES)]
+    Backup(Single<backup::Backup>),
+    /// Load a backup into a server or a cluster; its tokens work there
+    #[command(after_help = backup::RESTORE_EXAMPLES)]
+    Restore(Single<backup::Restore>),
     /// List the store's row keys, or print one row's events
     #[command(after_help = inspect::EXAMPLES)]
     Inspect(Single<inspect::Inspect>),
@@ -117,6 +124,8 @@ impl ClientCommand {
             Self::Consumer(Group { command, server }) => run(command, server).await,
             Self::Status(Single { command, server }) => run(command, server).await,
             Self::Compact(Single { command, server }) => run(command, server).await,
+            Self::Backup(Single { command, server }) => run(command, server).await,
+            Self::Restore(Single { command, server }) => run(command, server).await,
             Self::Inspect(Single { command, server }) => run(command, server).await,
             Self::Completions { shell } => print_completions(shell),
         };

@@ -1,6 +1,7 @@
 //! Tests of the real program on the servers of `deploy/local-cluster.sh up`. They fail if those are missing.
 #![allow(clippy::unwrap_used)]
 
+mod backup;
 mod environments;
 mod erasure;
 mod faults;

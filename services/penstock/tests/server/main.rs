@@ -1,6 +1,7 @@
 //! Tests of the real program on embedded backends. One test binary, since each would be linked apart.
 #![allow(clippy::unwrap_used)]
 
+mod backup;
 mod blobs;
 mod command_line;
 mod consumers;
