@@ -26,6 +26,10 @@ build:
 build-embedded:
 	$(CARGO) build $(PROGRAMS) --no-default-features
 
+.PHONY: demo
+demo: build-embedded
+	@$(LOADTEST) demo --binary $(PENSTOCK) $(ARGS)
+
 loadtest: build-embedded
 	$(LOADTEST) run --binary $(PENSTOCK) $(ARGS)
 

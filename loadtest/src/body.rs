@@ -69,7 +69,7 @@ impl Trucks {
     }
 }
 
-fn push_line_protocol(text: &mut String, reading: &Reading) {
+pub(crate) fn push_line_protocol(text: &mut String, reading: &Reading) {
     let mut digits = itoa::Buffer::new();
     text.extend([KIND, ",device=", DEVICE_PREFIX, digits.format(reading.truck)]);
     for (name, value) in reading.tags {

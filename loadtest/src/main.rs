@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use penstock_loadtest::bench::Bench;
 use penstock_loadtest::chaos::{Chaos, Scenario};
 use penstock_loadtest::{
-    Client, Crashes, Launch, Load, Pace, Trucks, Workload, crash, fresh_namespace, progress, verify,
+    Client, Crashes, Launch, Load, Pace, Trucks, Workload, crash, demo, fresh_namespace, progress, verify,
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -28,6 +28,8 @@ struct Cli {
 enum Command {
     /// Send a load, flush, then read every event back and compare it
     Run(Run),
+    /// Run a throwaway server with a small simulated fleet, and print its console's address
+    Demo(ServerArgs),
     /// Kill the server at seeded moments under load, then read every event back and compare it
     Crash {
         #[command(flatten)]
@@ -167,6 +169,7 @@ impl Run {
 async fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.execute().await,
+        Command::Demo(server) => demo(&server.launch().context("give --binary")?).await,
         Command::Crash { server, crashes } => {
             let report = crash(&server.launch().context("give --binary")?, crashes).await?;
             println!("{report}");
@@ -197,10 +200,13 @@ async fn execute(command: Command) -> Result<()> {
 /// Returning, rather than dying of the signal, kills the servers and removes their folders.
 async fn execute_until_signalled(command: Command) -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let ends_by_signal = matches!(command, Command::Demo(_));
     tokio::select! {
-        outcome = execute(command) => outcome,
-        _ = interrupt.recv() => bail!("interrupted"),
+        // Ctrl-C reaches the server too, and the errors that follow are not the cause.
+        biased;
+        _ = interrupt.recv() => if ends_by_signal { Ok(()) } else { bail!("interrupted") },
         _ = terminate.recv() => bail!("terminated"),
+        outcome = execute(command) => outcome,
     }
 }
 

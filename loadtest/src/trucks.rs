@@ -4,6 +4,7 @@
 //! `n % devices`. An event follows from its number and the seed, so none has to be remembered.
 
 use std::num::NonZeroU64;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -101,6 +102,12 @@ impl Trucks {
         Self::ending_now(workload, workload.devices * TURNS_MAX)
     }
 
+    /// A year of events, of which only the first `history` has happened yet.
+    pub(crate) fn since(workload: Workload, history: Duration) -> Self {
+        let past = workload.devices * (history.as_millis() as u64 / TURN_MILLIS);
+        Self { events: workload.devices * TURNS_MAX, ..Self::ending_now(workload, past) }
+    }
+
     fn ending_now(workload: Workload, events: u64) -> Self {
         let turn_now = Timestamp::now().as_millisecond() / TURN_MILLIS as i64;
         let turns = events.div_ceil(workload.devices) as i64;
@@ -142,6 +149,17 @@ pub struct Reading {
     pub tags: [(&'static str, &'static str); TAGS.len()],
     /// For each of [`FIELDS`], in units of its last decimal.
     pub units: [i64; FIELDS.len()],
+}
+
+impl Reading {
+    /// Reflects each walk at the ends of the range that it starts in, so that no truck has a negative speed.
+    pub fn within_bounds(mut self) -> Self {
+        for (field, units) in FIELDS.iter().zip(&mut self.units) {
+            let end = field.start_max as i64;
+            *units = end - (units.rem_euclid(2 * end) - end).abs();
+        }
+        self
+    }
 }
 
 /// Makes any event from its number. That takes constant time while each truck's events are asked for in order.
