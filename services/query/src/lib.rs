@@ -6,6 +6,7 @@ mod backup;
 mod blobs;
 mod choice;
 mod commands;
+mod console;
 mod consumers;
 mod count;
 mod dealer;
@@ -67,6 +68,7 @@ pub fn router(node: Arc<Node>) -> Result<Router> {
         backup::routes,
         stream::routes,
         consumers::routes,
+        console::routes,
     ];
     Ok(routes.into_iter().fold(Router::new(), |all, routes| all.merge(routes())).with_state(Arc::new(query)))
 }

@@ -29,7 +29,7 @@ const OF_ARRIVALS: &[&str] = &["device", "kind", "from", "to", "where", "fields"
 const OF_EVENTS: &[&str] = &["device", "kind", "from", "to", "where", "fields", "same_time"];
 
 pub fn described_routes() -> Vec<Route> {
-    [events(), fleet(), consumers(), operations()].into_iter().flatten().collect()
+    [events(), fleet(), consumers(), operations(), console()].into_iter().flatten().collect()
 }
 
 fn route(line: &'static str, id: &str, scope: Scope, summary: &str, shared: &[&str]) -> Route {
@@ -166,6 +166,14 @@ fn consumers() -> Vec<Route> {
         route("POST /v1/consumers/{name}/commit", "commit", Scope::Read, "Move a consumer past a page", &[])
             .takes_json(&json!({"position": "AQ"}))
             .gives_json(200, &consumer()),
+    ]
+}
+
+fn console() -> Vec<Route> {
+    vec![
+        Route::new("GET /", "console", Access::Open, "The web console").gives_media(&["text/html"]),
+        Route::new("GET /console/{asset}", "console_asset", Access::Open, "A file of the web console")
+            .gives_media(&["text/javascript", "text/css", "image/svg+xml"]),
     ]
 }
 

@@ -29,7 +29,7 @@ async fn described(server: &Server) -> Vec<Described> {
 
 fn filled(path: &str, token: &str) -> String {
     let path = path.replace("{namespace}", "default").replace("{id}", "00").replace("{token}", token);
-    path.replace(['{', '}', '*'], "")
+    path.replace("{asset}", "main.js").replace(['{', '}', '*'], "")
 }
 
 /// A router does not list its paths, so they are read from the source.
@@ -80,7 +80,10 @@ async fn nothing_but_the_probes_works_without_a_token() {
         }
         open.extend(is_open.then_some(path));
     }
-    assert_eq!(Vec::from_iter(open), ["/health", "/openapi.json", "/ping", "/ready"]);
+    assert_eq!(
+        Vec::from_iter(open),
+        ["/", "/console/{asset}", "/health", "/openapi.json", "/ping", "/ready"]
+    );
 }
 
 /// The refusal of an unknown parameter lists the known ones.
