@@ -125,6 +125,7 @@ impl ClientCommand {
             Self::Status(Single { command, server }) => run(command, server).await,
             Self::Compact(Single { command, server }) => run(command, server).await,
             Self::Backup(Single { command, server }) => run(command, server).await,
+            Self::Restore(Single { command, .. }) if command.check => command.check().await,
             Self::Restore(Single { command, server }) => run(command, server).await,
             Self::Inspect(Single { command, server }) => run(command, server).await,
             Self::Completions { shell } => print_completions(shell),

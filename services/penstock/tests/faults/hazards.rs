@@ -6,7 +6,7 @@ use penstock_backend::{Edge, Leases, Log, Offset};
 use penstock_runs::Owner;
 
 use crate::process::{ADMIN_TOKEN, Process, Reply, numbers_of};
-use crate::world::{ALL_ROLES, World, pass};
+use crate::world::{ALL_ROLES, NAMESPACE, World, pass};
 
 const FRONT: &[Role] = &[Role::Ingest, Role::Query];
 
@@ -288,6 +288,26 @@ async fn a_read_says_when_it_is_behind() {
     let reply = process.send("GET /v1/events?format=ndjson", "").await;
     assert!(reply.is_behind);
     assert_eq!(numbers_of(&reply.body.unwrap(), "n"), [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backup_is_refused_what_is_behind() {
+    let (_world, process) = started().await;
+    process.write_numbers([1]).await;
+    assert_eq!(process.numbers().await, [1]);
+    let namespace = process.node.catalog.namespace(NAMESPACE).await.unwrap();
+    let statuses = async || {
+        let mut statuses = Vec::new();
+        for partition in 0..namespace.partition_count {
+            let request = format!("GET /v1/backup/{}/events?partition={partition}", namespace.id);
+            statuses.push(process.send_as(ADMIN_TOKEN, &request, "").await.status());
+        }
+        statuses
+    };
+    assert!(statuses().await.iter().all(StatusCode::is_success));
+    process.link.set_deaf(true);
+    process.write_numbers([2]).await;
+    assert!(statuses().await.contains(&StatusCode::SERVICE_UNAVAILABLE));
 }
 
 async fn gives_up_its_leases_within(process: &Process, seconds: u64) -> bool {

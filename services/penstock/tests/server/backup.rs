@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::command_line::{readings, run};
+use crate::command_line::{Outcome, client, readings, run};
 use crate::receiver::Receiver;
 use crate::sender::{Expect, Sender, TOKENS, chunked, files_under};
 use crate::start;
@@ -150,10 +150,13 @@ async fn an_unfinished_or_damaged_backup_is_refused_before_anything_changes() {
         let whole = fs::read(file).unwrap();
         damaged.map_or_else(|| fs::remove_file(file), |bytes| fs::write(file, bytes)).unwrap();
         run(&new, &restore).await.fails_with(message);
+        run(&new, &format!("{restore} --check")).await.fails_with(message);
         fs::write(file, whole).unwrap();
     }
     run(&new, &format!("{restore} --partitions 3")).await.fails_with("power of two");
-    run(&new, &format!("{restore} --dry-run")).await.ok();
+    let mut check = client(new.url(), &["restore", &place, "--check"]);
+    let said = Outcome::of(check.env_remove("PENSTOCK_ADMIN_TOKEN"), "").await.ok().out;
+    assert!(said.contains("11 events, 1 object, 1 token") && said.contains("is whole"), "{said}");
     assert_eq!(new.admin().fetch("/v1/namespaces").await.body, before);
 
     new.admin().post("/v1/events", readings(1, 1)).await.is(200);
@@ -189,6 +192,15 @@ async fn an_interrupted_restore_keeps_tokens_waiting_and_can_be_run_again() {
     assert_same(old.admin(), new.admin()).await;
     new.admin().with_token(&writer).post("/v1/events", readings(1, 1)).await.is(200);
     new.admin().with_token(&lost.token).post("/v1/events", readings(1, 1)).await.is(401);
+}
+
+#[tokio::test]
+async fn an_event_whose_object_is_lost_is_kept_with_a_warning() {
+    let (server, folder) = (start(&[]).await, TempDir::new().unwrap());
+    server.admin().call(Method::PUT, BLOB, "picture").await.is(201);
+    fs::remove_file(files_under(&server.data().join("blobs")).remove(0)).unwrap();
+    let done = run(&server, &format!("backup {}", folder.path().display())).await.ok();
+    assert!(done.out.contains("1 event, 0 objects") && done.notes.contains("the server lacks"), "{done:?}");
 }
 
 fn random_bytes() -> Vec<u8> {

@@ -6,15 +6,17 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
 use clap::Args;
-use futures::TryStreamExt;
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use indicatif::ProgressBar;
 use penstock_backend::{Blobs, Call, Deadlines, NamespaceId, Upload};
 use penstock_codec::{decode_metadata, encode_metadata};
 use rustix::fs::Mode;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
+use super::{OBJECTS_AT_ONCE, PARTITIONS_AT_ONCE};
 use crate::client::output::counted;
 
 pub(super) const FORMAT: u64 = 1;
@@ -43,6 +45,7 @@ pub(super) struct Manifest {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Contents {
     pub name: String,
+    #[serde(serialize_with = "to_hex", deserialize_with = "from_hex")]
     pub folder: NamespaceId,
     /// For each partition.
     pub event_files: Vec<u64>,
@@ -51,6 +54,14 @@ pub(super) struct Contents {
     pub objects: u64,
     pub tokens: u64,
     pub rules: u64,
+}
+
+fn to_hex<S: Serializer>(id: &NamespaceId, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(id)
+}
+
+pub(super) fn from_hex<'de, D: Deserializer<'de>>(input: D) -> Result<NamespaceId, D::Error> {
+    u64::from_str_radix(&String::deserialize(input)?, 16).map(NamespaceId).map_err(D::Error::custom)
 }
 
 impl fmt::Display for Contents {
@@ -195,7 +206,7 @@ impl Files {
         self.get(folder, &name.key()).await?.ok_or_else(|| damaged(folder, &name.key(), "is missing"))
     }
 
-    pub async fn read<T: DeserializeOwned>(&self, folder: NamespaceId, name: Name) -> Result<T> {
+    async fn read<T: DeserializeOwned>(&self, folder: NamespaceId, name: Name) -> Result<T> {
         let bytes = self.read_bytes(folder, name).await?;
         decode_metadata(&bytes).with_context(|| format!("cannot read {folder}/{}", name.key()))
     }
@@ -213,7 +224,47 @@ impl Files {
         self.blobs.download(folder, key).await?.ok_or_else(|| damaged(folder, key, "is missing"))
     }
 
-    pub async fn check_object(&self, folder: NamespaceId, object: &Object) -> Result<()> {
+    /// Each partition's in order.
+    pub async fn for_each_event_file(
+        &self,
+        contents: &Contents,
+        bar: &ProgressBar,
+        visit: impl AsyncFn(EventFile) -> Result<()>,
+    ) -> Result<()> {
+        let visit = &visit;
+        let visits =
+            stream::iter(contents.event_files.iter().enumerate()).map(|(partition, &count)| async move {
+                for number in 0..count {
+                    let file: EventFile =
+                        self.read(contents.folder, Name::Events { partition, number }).await?;
+                    let events = file.events;
+                    visit(file).await?;
+                    bar.inc(events);
+                }
+                Ok(())
+            });
+        visits.buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await
+    }
+
+    /// Reads every file of these namespaces.
+    pub async fn check(&self, namespaces: &[&Contents], bar: &ProgressBar) -> Result<()> {
+        bar.set_length(namespaces.iter().map(|contents| contents.events).sum());
+        for contents in namespaces {
+            bar.set_message(format!("Checking {}", contents.name));
+            for name in (0..contents.token_files).map(Name::Tokens).chain([Name::Namespace]) {
+                self.read_bytes(contents.folder, name).await?;
+            }
+            let check_objects = async |file: EventFile| {
+                let checks =
+                    stream::iter(&file.objects).map(|object| self.check_object(contents.folder, object));
+                checks.buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>().await
+            };
+            self.for_each_event_file(contents, bar, check_objects).await?;
+        }
+        Ok(())
+    }
+
+    async fn check_object(&self, folder: NamespaceId, object: &Object) -> Result<()> {
         let (mut bytes, mut hash) = (self.read_object(folder, &object.key).await?.1, Sha256::new());
         while let Some(chunk) = bytes.try_next().await? {
             hash.update(&chunk);

@@ -8,8 +8,8 @@ use reqwest::header::CONTENT_LENGTH;
 use reqwest::{Body, Method, RequestBuilder};
 use serde::Deserialize;
 
-use super::files::{Contents, EventFile, Files, Name, Object};
-use super::{Link, OBJECTS_AT_ONCE, PARTITIONS_AT_ONCE, SharedFlags};
+use super::files::{Contents, EventFile, Files, Manifest, Name, Object};
+use super::{Link, OBJECTS_AT_ONCE, SharedFlags, progress_bar};
 use crate::client::Run;
 use crate::client::output::{counted, say};
 use crate::client::server::{Server, again};
@@ -18,8 +18,10 @@ pub(crate) const RESTORE_EXAMPLES: &str =
     "It checks the whole backup first, and never adds to a namespace that is in use. If it stops, run it again.
 
 Examples:
-  penstock restore /mnt/backups/monday --dry-run
+  penstock restore /mnt/backups/monday --check
   penstock restore s3://backups/penstock/monday --url https://cluster.example --partitions 64";
+
+const PROGRESS: &str = "{msg} {wide_bar} {human_pos} of {human_len} events, {eta} left";
 
 #[derive(Args)]
 pub(crate) struct Restore {
@@ -29,9 +31,9 @@ pub(crate) struct Restore {
     /// Raise each namespace that has fewer to this many partitions: a power of two, up to 1024
     #[arg(long, value_name = "N")]
     partitions: Option<u64>,
-    /// Check every file, and that the server would take the namespaces, and change nothing
+    /// Only check every file, which needs no server
     #[arg(long)]
-    dry_run: bool,
+    pub check: bool,
     #[command(flatten)]
     flags: SharedFlags,
 }
@@ -44,42 +46,51 @@ struct Target {
     finished: bool,
 }
 
+impl Restore {
+    /// The manifest is left with only the chosen namespaces.
+    async fn open(&self) -> Result<(Files, Manifest)> {
+        let (files, manifest) = Files::open(&self.place, &self.flags.storage).await?;
+        let namespaces = self.flags.choose(manifest.namespaces, |contents| &contents.name, "the backup")?;
+        Ok((files, Manifest { namespaces, ..manifest }))
+    }
+
+    pub async fn check(self) -> Result<()> {
+        let (files, manifest) = self.open().await?;
+        files.check(&Vec::from_iter(&manifest.namespaces), &progress_bar(PROGRESS)?).await?;
+        manifest.namespaces.iter().try_for_each(say)?;
+        say(format_args!("The backup of {} is whole.", manifest.began))
+    }
+}
+
 impl Run for Restore {
     async fn run(self, server: &Server) -> Result<()> {
-        let (files, manifest) = Files::open(&self.place, &self.flags.storage).await?;
-        let chosen = self.flags.choose(manifest.namespaces, |contents| &contents.name, "the backup")?;
-        let link =
-            Link::new(server, &self.flags, "{msg} {wide_bar} {human_pos} of {human_len} events, {eta} left")?;
+        let (files, manifest) = self.open().await?;
+        let link = &Link::new(server, &self.flags, PROGRESS)?;
         let begin = server.global(Method::POST, &["restore"])?;
         let begin = begin.query(&[("backup", &manifest.id)]).query(&[("partitions", self.partitions)]);
+        let loading = |contents| Loading { link, files: &files, contents };
         let (mut lines, mut wanted) = (Vec::new(), Vec::new());
-        for contents in &chosen {
-            let loading = Loading { link: &link, files: &files, contents };
-            let target = loading.begin(again(&begin).query(&[("dry_run", true)])).await?;
+        for contents in &manifest.namespaces {
+            let target = loading(contents).begin(again(&begin).query(&[("dry_run", true)])).await?;
             if target.finished {
                 lines.push(format!("{}: restored from this backup before, and left as it is", contents.name));
             } else {
                 lines.push(format!("{contents}, in {}", counted(target.partitions, "partition")));
-                wanted.push(loading);
+                wanted.push(contents);
             }
         }
-        link.bar.set_length(wanted.iter().map(|loading| loading.contents.events).sum());
-        for loading in &wanted {
-            link.bar.set_message(format!("Checking {}", loading.contents.name));
-            loading.check().await?;
-        }
+        files.check(&wanted, &link.bar).await?;
         link.bar.reset();
-        for loading in wanted.iter().filter(|_| !self.dry_run) {
-            let name = &loading.contents.name;
+        for contents in wanted {
+            let name = &contents.name;
             link.bar.set_message(format!("Restoring {name}"));
-            let restored = loading.restore(again(&begin)).await;
+            let restored = loading(contents).restore(again(&begin)).await;
             restored
                 .with_context(|| format!("the restore of {name:?} is unfinished; run this command again"))?;
         }
         link.bar.finish_and_clear();
         lines.iter().try_for_each(say)?;
-        let outcome = if self.dry_run { "Changed nothing, and could restore" } else { "Restored" };
-        say(format_args!("{outcome} the backup of {}.", manifest.began))
+        say(format_args!("Restored the backup of {}.", manifest.began))
     }
 }
 
@@ -100,35 +111,6 @@ impl Loading<'_> {
         serde_json::from_slice(&reply).context("cannot read the server's reply")
     }
 
-    /// Each partition's in order.
-    async fn for_each_event_file(&self, visit: impl AsyncFn(EventFile) -> Result<()>) -> Result<()> {
-        let visit = &visit;
-        let partitions = stream::iter(self.contents.event_files.iter().enumerate());
-        let visits = partitions.map(|(partition, &count)| async move {
-            for number in 0..count {
-                let file: EventFile =
-                    self.files.read(self.contents.folder, Name::Events { partition, number }).await?;
-                let events = file.events;
-                visit(file).await?;
-                self.link.bar.inc(events);
-            }
-            Ok(())
-        });
-        visits.buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await
-    }
-
-    async fn check(&self) -> Result<()> {
-        let folder = self.contents.folder;
-        for number in 0..self.contents.token_files {
-            self.files.read_bytes(folder, Name::Tokens(number)).await?;
-        }
-        self.for_each_event_file(async |file: EventFile| {
-            let checks = stream::iter(&file.objects).map(|object| self.files.check_object(folder, object));
-            checks.buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>().await
-        })
-        .await
-    }
-
     async fn restore(&self, begin: RequestBuilder) -> Result<()> {
         let (target, folder) = (self.begin(begin).await?, self.contents.folder);
         let request =
@@ -139,15 +121,16 @@ impl Loading<'_> {
             self.link.call(request(Method::POST, "tokens")?.body(tokens)).await?;
         }
         let put_object = request(Method::PUT, "object")?;
-        self.for_each_event_file(async |file: EventFile| {
-            // Just before their events, since a worker deletes objects that stay unused.
-            let objects =
-                stream::iter(&file.objects).map(|object| self.send_object(again(&put_object), object));
-            objects.buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>().await?;
-            self.link.call(request(Method::POST, "events")?.body(encode_metadata(&file.blocks))).await?;
-            Ok(())
-        })
-        .await?;
+        self.files
+            .for_each_event_file(self.contents, &self.link.bar, async |file: EventFile| {
+                // Just before their events, since a worker deletes objects that stay unused.
+                let objects =
+                    stream::iter(&file.objects).map(|object| self.send_object(again(&put_object), object));
+                objects.buffer_unordered(OBJECTS_AT_ONCE).try_collect::<()>().await?;
+                self.link.call(request(Method::POST, "events")?.body(encode_metadata(&file.blocks))).await?;
+                Ok(())
+            })
+            .await?;
         let saved = self.files.read_bytes(folder, Name::Namespace).await?;
         self.link.call(request(Method::POST, "finish")?.body(saved)).await?;
         Ok(())

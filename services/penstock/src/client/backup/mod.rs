@@ -46,6 +46,10 @@ impl SharedFlags {
     }
 }
 
+fn progress_bar(template: &str) -> Result<ProgressBar> {
+    Ok(ticking(ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?)))
+}
+
 /// Makes requests that are all safe to repeat, and shows the progress.
 struct Link<'a> {
     server: &'a Server,
@@ -55,8 +59,7 @@ struct Link<'a> {
 
 impl<'a> Link<'a> {
     fn new(server: &'a Server, flags: &SharedFlags, template: &str) -> Result<Self> {
-        let bar = ticking(ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?));
-        Ok(Self { server, patience: flags.retry_for, bar })
+        Ok(Self { server, patience: flags.retry_for, bar: progress_bar(template)? })
     }
 
     async fn persist<T, F: Future<Output = Result<T, Failure>>>(

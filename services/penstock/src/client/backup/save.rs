@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-use super::files::{Contents, EventFile, FORMAT, Files, Manifest, Name, Object};
+use super::files::{Contents, EventFile, FORMAT, Files, Manifest, Name, Object, from_hex};
 use super::{Link, OBJECTS_AT_ONCE, PARTITIONS_AT_ONCE, SharedFlags};
 use crate::client::Run;
 use crate::client::output::{note, say};
@@ -48,7 +48,8 @@ struct Listing {
 #[derive(Deserialize)]
 struct Listed {
     name: String,
-    id: String,
+    #[serde(deserialize_with = "from_hex")]
+    id: NamespaceId,
 }
 
 impl Run for Backup {
@@ -61,9 +62,8 @@ impl Run for Backup {
         let files = Files::create(&self.place, &self.flags.storage, &id).await?;
         let link = Link::new(server, &self.flags, "{spinner} {msg}: {human_pos} events so far, {elapsed}")?;
         let mut namespaces = Vec::new();
-        for Listed { name, id } in chosen {
+        for Listed { name, id: folder } in chosen {
             link.bar.set_message(format!("Backing up {name}"));
-            let folder = NamespaceId(u64::from_str_radix(&id, 16)?);
             let saved = Saving { link: &link, files: &files, folder, part_bytes }.namespace().await;
             let contents =
                 saved.with_context(|| format!("the backup is unfinished, in the namespace {name:?}"))?;
