@@ -10,11 +10,13 @@ pub mod openapi;
 mod params;
 mod probes;
 mod rules;
+mod scrape;
+mod survey;
 mod tokens;
 mod trace;
 mod visit;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::http::StatusCode;
@@ -23,10 +25,13 @@ pub use error::{ApiError, Result};
 pub use json::{JsonBody, PathParts, json_response, read_small_body};
 pub use node::Node;
 pub use params::{Params, parse_duration};
+pub use scrape::Identity;
+pub use survey::Survey;
 pub use visit::{Caller, Visit};
 
 /// Adds probes, metrics and administration to the routes of a process's roles.
 pub fn router(node: Arc<Node>, roles: Router) -> Router {
+    LazyLock::force(&visit::UNAUTHORIZED);
     let no_route = || async {
         let message =
             "no such route on this process; check the path, and that the process has the role for it";

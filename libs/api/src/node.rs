@@ -9,6 +9,8 @@ use penstock_flow::{Budget, Flow};
 use penstock_runs::{LiveTails, RunStore};
 use tokio_util::sync::CancellationToken;
 
+use crate::Survey;
+
 pub struct Node {
     /// Names this process in heads, status and logs.
     pub instance: String,
@@ -23,6 +25,8 @@ pub struct Node {
     pub live_tails: LiveTails,
     pub budget: Arc<Budget>,
     pub flow: Arc<Flow>,
+    /// In a process whose metrics describe the partitions.
+    pub survey: Option<Survey>,
     pub clock: Arc<dyn Clock>,
     pub random: Arc<dyn Random>,
     /// Whether it is unready without the store. One that ingests is not: the log absorbs writes meanwhile.

@@ -12,7 +12,7 @@ use penstock_catalog::Scope;
 use prometheus::{TEXT_FORMAT, TextEncoder};
 use serde_json::json;
 
-use crate::{ApiError, Node, Result, Visit, json_response};
+use crate::{ApiError, Node, Result, Visit, json_response, scrape};
 
 pub(crate) fn routes() -> Router<Arc<Node>> {
     Router::new().route("/health", get(health)).route("/ready", get(ready)).route("/metrics", get(metrics))
@@ -43,6 +43,7 @@ async fn ready(State(node): State<Arc<Node>>) -> Result<Response> {
 
 async fn metrics(State(node): State<Arc<Node>>, visit: Visit) -> Result<Response> {
     visit.authorize_server(&node, Some(Scope::Metrics)).await?;
-    let text = TextEncoder.encode_to_string(&prometheus::gather()).map_err(ApiError::unavailable)?;
+    let families = scrape::gather(&node).await;
+    let text = TextEncoder.encode_to_string(&families).map_err(ApiError::unavailable)?;
     Ok(([(header::CONTENT_TYPE, TEXT_FORMAT)], text).into_response())
 }

@@ -1,15 +1,17 @@
 //! Who is asking, and what they may do.
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use penstock_backend::metrics;
 use penstock_catalog::{DEFAULT_NAMESPACE, Namespace, Scope, Token};
 use penstock_flow::Sender;
+use prometheus::IntCounter;
 use sha2::{Digest, Sha256};
 
 use crate::{ApiError, Node, Params, Result};
@@ -46,7 +48,12 @@ fn secret_in(headers: &HeaderMap) -> Option<String> {
     (scheme.eq_ignore_ascii_case("bearer") || scheme.eq_ignore_ascii_case("token")).then(|| secret.to_owned())
 }
 
+pub(crate) static UNAUTHORIZED: LazyLock<IntCounter> = LazyLock::new(|| {
+    metrics::counter("penstock_http_unauthorized_total", "Requests with no token, or an unknown one")
+});
+
 fn unauthorized(message: &str) -> ApiError {
+    UNAUTHORIZED.inc();
     ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message)
 }
 

@@ -15,7 +15,14 @@ static SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
 });
 static SETBACKS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let help = "Backend calls that were retried, failed or timed out";
-    metrics::counters("penstock_backend_setbacks_total", help, &["call", "outcome"])
+    let setbacks = metrics::counters("penstock_backend_setbacks_total", help, &["call", "outcome"]);
+    // Prometheus sees no increase in a series that begins above 0.
+    for call in Call::ALL {
+        for outcome in ["retried", "failed", "timed_out"] {
+            setbacks.with_label_values(&[call.name(), outcome]);
+        }
+    }
+    setbacks
 });
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,6 +117,7 @@ impl Deadlines {
 
     /// For a call that must not be repeated blindly.
     pub async fn once<T>(&self, call: Call, attempt: impl Future<Output = Result<T>>) -> Result<T> {
+        LazyLock::force(&SETBACKS);
         let (deadline, started) = (self.of(call), Instant::now());
         let outcome = tokio::time::timeout(deadline, attempt).await;
         SECONDS.with_label_values(&[call.name()]).observe(started.elapsed().as_secs_f64());

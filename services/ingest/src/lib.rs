@@ -12,7 +12,7 @@ mod restore;
 mod routes;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -56,6 +56,7 @@ struct Ingest {
 }
 
 pub fn router(node: Arc<Node>, settings: Settings) -> Router {
+    LazyLock::force(&metrics::METRICS);
     let appender = Appender::new(node.clone(), settings.batch_bytes);
     let ingest = Arc::new(Ingest {
         node,

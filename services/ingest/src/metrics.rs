@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use penstock_backend::metrics::{counter, counters, durations};
+use penstock_backend::metrics::{counter, durations, namespace_counters};
 use prometheus::{Histogram, IntCounter, IntCounterVec};
 
 pub(crate) struct Metrics {
@@ -16,16 +16,16 @@ pub(crate) struct Metrics {
 }
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
-    accepted: counters("penstock_ingest_events_accepted_total", "Events acknowledged", &["namespace"]),
-    rejected: counters(
+    accepted: namespace_counters("penstock_ingest_events_accepted_total", "Events acknowledged", &[]),
+    rejected: namespace_counters(
         "penstock_ingest_events_rejected_total",
         "Records that could not be stored",
-        &["namespace"],
+        &[],
     ),
-    refused: counters(
+    refused: namespace_counters(
         "penstock_ingest_requests_refused_total",
         "Writes refused whole",
-        &["namespace", "status"],
+        &["status"],
     ),
     paced: counter("penstock_ingest_requests_paced_total", "Writes made to wait by pressure or a rate limit"),
     records: counter("penstock_ingest_records_total", "Records appended to the log"),

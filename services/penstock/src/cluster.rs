@@ -143,6 +143,10 @@ impl ClusterFlags {
             || self.blobs.is_some()
     }
 
+    pub fn environment(&self) -> Option<&Environment> {
+        self.environment.as_ref()
+    }
+
     fn settings(&self, deadlines: Deadlines) -> Result<Settings> {
         let (Some(blobs_url), false, false) =
             (self.blobs.clone(), self.kafka.is_empty(), self.cassandra.is_empty())

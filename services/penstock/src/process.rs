@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use axum::Router;
 use clap::ValueEnum;
-use penstock_api::Node;
+use futures::future::OptionFuture;
+use penstock_api::{Node, Survey};
 use penstock_backend::{Blobs, Clock, Deadlines, Leases, Log, Random, Store, Timed};
 use penstock_catalog::Catalog;
 use penstock_flow::{Budget, Flow};
@@ -73,6 +74,7 @@ impl Process {
             runs: RunStore::new(store.clone(), budget.clone()),
             live_tails: Default::default(),
             flow: Flow::new(budget.clone()),
+            survey: (has_role(Role::Query) || !are_shared).then(Survey::default),
             needs_store: !has_role(Role::Ingest),
             draining: CancellationToken::new(),
             log,
@@ -122,6 +124,7 @@ impl Process {
         tokio::select! {
             () = serve => {}
             () = node.catalog.follow() => {}
+            Some(()) = OptionFuture::from(node.survey.as_ref().map(|survey| survey.follow(node))) => {}
             () = node.catalog.announce_intake(), if self.shares_backends && !node.needs_store => {}
             () = node.flow.follow(&node.instance, self.shares_backends.then_some(&*node.store), &*node.clock) => {}
         }

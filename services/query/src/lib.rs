@@ -17,6 +17,7 @@ mod fleet;
 mod follower;
 mod inspect;
 mod latest;
+mod metrics;
 mod openapi;
 mod page;
 mod read;
@@ -28,9 +29,9 @@ mod status;
 mod stream;
 mod timeline;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use axum::Router;
+use axum::{Router, middleware};
 use penstock_api::Node;
 use penstock_backend::Result;
 
@@ -47,6 +48,7 @@ struct Query {
 }
 
 pub fn router(node: Arc<Node>) -> Result<Router> {
+    LazyLock::force(&metrics::METRICS);
     let query = Query {
         followers: Followers::start(&node)?,
         reads: Arc::default(),
@@ -70,5 +72,6 @@ pub fn router(node: Arc<Node>) -> Result<Router> {
         consumers::routes,
         console::routes,
     ];
-    Ok(routes.into_iter().fold(Router::new(), |all, routes| all.merge(routes())).with_state(Arc::new(query)))
+    let all = routes.into_iter().fold(Router::new(), |all, routes| all.merge(routes()));
+    Ok(all.route_layer(middleware::from_fn(metrics::observe)).with_state(Arc::new(query)))
 }

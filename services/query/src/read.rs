@@ -19,6 +19,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, timeout_at};
 
 use crate::Query;
+use crate::metrics::METRICS;
 
 const BEHIND: HeaderName = HeaderName::from_static("penstock-behind");
 /// How long a read waits for a tail to reach the log's end, before it answers and says how far behind it is.
@@ -137,6 +138,7 @@ impl Read {
         if !memory.grow(READ_BYTES, WAIT_MAX).await {
             return Err(ApiError::overloaded("the server has no memory to spare for this read"));
         }
+        METRICS.reads.with_label_values(&[&caller.namespace.name]).inc();
         Ok(Self {
             query,
             caller,
@@ -166,6 +168,7 @@ impl Read {
                 let since = view.end.arrival.max(self.caller.namespace.created);
                 let seconds = ((self.query.node.clock.now() - since).max(1) as u64).div_ceil(1_000_000_000);
                 let mut behind = self.behind.lock();
+                METRICS.reads_behind.inc_by(behind.is_none().into());
                 *behind = Some(seconds).max(*behind);
             }
             view.into_sources(&self.query.node.runs, partition).await

@@ -10,7 +10,7 @@ use penstock_runs::{Checkpoint, LiveTail, Owner, Result, Tail};
 use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use crate::metrics::{Halted, METRICS};
+use crate::metrics::{Halted, METRICS, StoredEvents};
 use crate::resume::{report_break, resume};
 use crate::strain::Strain;
 use crate::tail_pool::Share;
@@ -40,6 +40,8 @@ pub(crate) struct Partition<'a> {
     pub known_end: Offset,
     share: Share<'a>,
     strain: Strain,
+    /// `None` if the namespace has just been deleted.
+    stored_events: Option<StoredEvents>,
     /// When the tail's first record was taken up, and when it had arrived.
     tail_began: Option<(Instant, i64)>,
 }
@@ -48,6 +50,8 @@ pub(crate) struct Partition<'a> {
 pub(crate) async fn work(worker: &Arc<Worker>, id: PartitionId, stop: &CancellationToken) -> Result<Offset> {
     let mut owner = Owner::acquire(&worker.node.runs, id, &worker.node.instance).await?;
     let (mut cursor, held) = resume(worker, id, &mut owner).await?;
+    let namespace = worker.node.catalog.snapshot().get(id.namespace).cloned();
+    let stored_events = namespace.map(|namespace| StoredEvents::new(&namespace.name, id.number));
     let mut partition = Partition {
         live: worker.node.live_tails.publish(id, Tail::new(owner.head().clone())),
         trimmer: Trimmer::new(held.start),
@@ -58,6 +62,7 @@ pub(crate) async fn work(worker: &Arc<Worker>, id: PartitionId, stop: &Cancellat
         known_end: held.end,
         share: worker.tails.join(id),
         strain: Strain::default(),
+        stored_events,
         tail_began: None,
         worker,
         id,
@@ -164,9 +169,9 @@ impl Partition<'_> {
         self.owner.flush(&self.live, compact).await?;
         drop(turn);
         let events = self.live.tail.read().event_count() as u64;
-        if let (Some((_, arrival)), Some(namespace), 1..) = (self.tail_began, self.namespace(), events) {
+        if let (Some((_, arrival)), Some(stored), 1..) = (self.tail_began, &self.stored_events, events) {
             METRICS.flushes.inc();
-            METRICS.events_stored.with_label_values(&[&namespace.name]).inc_by(events);
+            stored.count(events);
             METRICS.store_delay.observe((self.worker.node.clock.now() - arrival).max(0) as f64 / 1e9);
         }
         self.restart_tail();

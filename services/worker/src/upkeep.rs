@@ -1,9 +1,6 @@
 //! What a partition does beside flushing: merging, erasing, deleting replaced rows and trimming the log.
 
-use std::sync::Arc;
-
 use penstock_backend::{BackendError, Edge, Offset, PartitionId};
-use penstock_catalog::Namespace;
 use penstock_runs::{Conditions, Merged, Result, RunError, Urgency};
 use tokio::task::JoinError;
 use tokio::time::Instant;
@@ -51,10 +48,6 @@ pub(crate) async fn look_at_idle(worker: &Worker, id: PartitionId) -> Result<boo
 }
 
 impl Partition<'_> {
-    pub fn namespace(&self) -> Option<Arc<Namespace>> {
-        self.worker.node.catalog.snapshot().get(self.id.namespace).cloned()
-    }
-
     fn conditions(&self) -> Conditions {
         let (head, settings) = (self.owner.head(), &self.worker.settings);
         let urgency = if head.compact_asked > head.compact_done {

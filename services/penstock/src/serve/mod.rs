@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use futures::future::OptionFuture;
+use penstock_api::Identity;
 use penstock_backend::{Deadlines, SystemRandom};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -110,6 +111,7 @@ impl Serve {
             ingest: self.limits.ingest(),
             worker,
         };
+        self.identity().show_in_metrics();
         let process = Process::start(wrap(backends), settings).await?;
 
         let node = process.node.clone();
@@ -139,6 +141,18 @@ impl Serve {
             bail!("--instance is 1 to 200 printable characters");
         }
         Ok(name)
+    }
+
+    fn identity(&self) -> Identity {
+        #[cfg(feature = "cluster")]
+        let environment = self.cluster.environment().map(ToString::to_string);
+        #[cfg(not(feature = "cluster"))]
+        let environment = None::<String>;
+        let roles = self.roles.iter().filter_map(ValueEnum::to_possible_value);
+        Identity {
+            environment: environment.as_deref().unwrap_or("embedded").to_owned(),
+            roles: roles.map(|role| role.get_name().to_owned()).collect(),
+        }
     }
 
     fn listener(&self) -> Result<Listener> {

@@ -11,6 +11,7 @@ mod erasure;
 mod import;
 mod influx;
 mod logs;
+mod metrics;
 mod openapi;
 mod overload;
 mod reads;
