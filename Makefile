@@ -15,10 +15,17 @@ run: build-embedded
 test:
 	$(CARGO) test --locked --workspace --exclude penstock-cluster --no-default-features
 
-# Needs Python 3.11 or later with venv, curl and openssl. The first line builds the program as `test` does.
+# Needs Python 3.11 or later with venv, curl, openssl, and what `test-cluster` needs. The load generator is built as
+# `test` builds it, and the program as `test-cluster` does, so after those two nothing is compiled.
 test-tools:
-	$(CARGO) test --locked --workspace --exclude penstock-cluster --no-default-features --test server --no-run
-	PENSTOCK_BINARY=$(abspath $(TARGET))/debug/penstock services/penstock/tests/tools/run.sh $(ARGS)
+	$(CARGO) test --locked --workspace --exclude penstock-cluster --no-default-features --test load --no-run
+	$(CLUSTER_TESTS) --no-run
+	PENSTOCK_BINARY=$(abspath $(TARGET))/debug/penstock PENSTOCK_LOADTEST=$(abspath $(TARGET))/debug/penstock-loadtest \
+	$(CLUSTER) with services/penstock/tests/tools/run.sh $(ARGS)
+
+.PHONY: dashboards
+dashboards:
+	venv=$$(services/penstock/tests/tools/venv.sh) && "$$venv/bin/python" -B deploy/grafana/generate.py
 
 build:
 	$(CARGO) build $(PROGRAMS)

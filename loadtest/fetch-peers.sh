@@ -3,7 +3,8 @@
 #
 #     peers=$(loadtest/fetch-peers.sh) && penstock-loadtest bench --peers-dir "$peers"
 #
-# Name a peer (questdb, victoria-metrics) to fetch that one alone. Nothing is installed or started.
+# Name a peer (questdb, victoria-metrics) to fetch that one alone, or `prometheus` for the programs that
+# the monitoring tests run. Nothing is installed or started.
 set -eu
 
 QUESTDB_VERSION=9.3.4
@@ -28,19 +29,28 @@ fetch_questdb() {
     ln -sf "$jar" "$peers/questdb.jar"
 }
 
-fetch_victoria_metrics() {
-    if installed=$(command -v victoria-metrics); then
-        [ "$installed" = "$peers/victoria-metrics" ] || ln -sf "$installed" "$peers/victoria-metrics"
-    elif [ ! -x "$peers/victoria-metrics" ]; then
-        need apt-get "VictoriaMetrics yourself, as victoria-metrics on the PATH"
-        echo "Fetching VictoriaMetrics"
-        apt-get -qq download victoria-metrics || {
-            echo "run apt-get update and try again, or put victoria-metrics on the PATH"
-            exit 1
-        }
-        dpkg -x victoria-metrics_*.deb unpacked
-        mv unpacked/usr/bin/victoria-metrics "$peers/"
-    fi
+# Takes a Debian package, then the programs that are wanted of it. One on the PATH is used as it is.
+fetch_from_debian() {
+    package=$1
+    shift
+    for program; do
+        if installed=$(command -v "$program"); then
+            [ "$installed" = "$peers/$program" ] || ln -sf "$installed" "$peers/$program"
+        elif [ ! -x "$peers/$program" ]; then
+            [ -d "$package" ] || unpack "$package" "$program"
+            mv "$package/usr/bin/$program" "$peers/"
+        fi
+    done
+}
+
+unpack() {
+    need apt-get "$2 yourself, on the PATH"
+    echo "Fetching $1"
+    apt-get -qq download "$1" || {
+        echo "run apt-get update and try again, or put $2 on the PATH"
+        exit 1
+    }
+    dpkg -x "$1"_*.deb "$1"
 }
 
 mkdir -p "$peers"
@@ -54,9 +64,13 @@ cd "$scratch"
 for peer; do
     case $peer in
     questdb) fetch_questdb ;;
-    victoria-metrics) fetch_victoria_metrics ;;
+    victoria-metrics) fetch_from_debian victoria-metrics victoria-metrics ;;
+    prometheus)
+        fetch_from_debian prometheus prometheus promtool
+        fetch_from_debian prometheus-alertmanager amtool
+        ;;
     *)
-        echo "unknown peer $peer: choose questdb or victoria-metrics"
+        echo "unknown peer $peer: choose questdb, victoria-metrics or prometheus"
         exit 2
         ;;
     esac

@@ -3,19 +3,13 @@
 set -eu
 
 tests=$(cd "$(dirname "$0")" && pwd)
-cache=${PENSTOCK_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/penstock}
-# Named by its contents, so that checkouts with different pins do not disturb each other.
-venv=$cache/venv-$(cksum <"$tests/requirements.txt" | cut -d ' ' -f 1)
-
-if [ ! -e "$venv/installed" ]; then
-    python3 -m venv "$venv"
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$tests/requirements.txt"
-    touch "$venv/installed"
-fi
-
+root=$(cd "$tests/../../../.." && pwd)
+venv=$("$tests/venv.sh")
+PENSTOCK_PROMETHEUS=$("$root/loadtest/fetch-peers.sh" prometheus)
 DEPLOY_TOOLS=$("$tests/fetch-deploy-tools.sh")
-export DEPLOY_TOOLS
+export PENSTOCK_PROMETHEUS DEPLOY_TOOLS
 
-"$venv/bin/ruff" check --no-cache "$tests"
-"$venv/bin/ruff" format --no-cache --check "$tests"
+"$venv/bin/ruff" check --no-cache --config "$tests/pyproject.toml" "$tests" "$root/deploy/grafana"
+"$venv/bin/ruff" format --no-cache --config "$tests/pyproject.toml" --check "$tests" "$root/deploy/grafana"
+"$venv/bin/mypy" --strict --cache-dir "$venv/mypy-cache" "$root/deploy/grafana"
 PYTHONDONTWRITEBYTECODE=1 exec "$venv/bin/pytest" "$tests" "$@"
