@@ -41,8 +41,9 @@ class Prometheus:
 
     def ask(self, path, **params):
         reply = requests.get(f"{self.url}/api/v1/{path}", params=params, timeout=WAIT_SECONDS).json()
-        # A failed remote read is only a warning.
-        assert reply["status"] == "success" and not reply.get("warnings"), (params, reply)
+        # A failed remote read is only a warning. So is Prometheus's note that it lists no remote labels.
+        warnings = set(reply.get("warnings", [])) - {"not implemented"}
+        assert reply["status"] == "success" and not warnings, (params, reply)
         return reply["data"]
 
     def now(self, query):

@@ -12,7 +12,7 @@ import requests
 from conftest import BINARY, CLUSTER, LOADTEST, WAIT_SECONDS, Server, Servers, wait_for
 from prometheus_server import Prometheus, dashboards, run_prometheus
 
-LOAD = ["--devices=500", "--events=20000", "--events-per-request=250", "--rate=4000"]
+LOAD = ["--devices=50000", "--events=100000", "--rate=20000"]
 PARTITIONS = 4
 
 
@@ -78,16 +78,16 @@ def stack(environment, tmp_path_factory):
         targets = [query, ingest, *workers]
         with run_prometheus(tmp_path_factory.mktemp("prometheus"), targets, query, read_token) as prometheus:
             wait_for(lambda: prometheus.number("sum(up)") == len(targets))
-            # A lease that moves between a flush and its count would leave that flush uncounted.
+            # Until each holds half of the 20 partitions, a move could come between a flush and its count.
             wait_for(lambda: prometheus.number("count(penstock_worker_leases == 10)") == len(workers))
             acknowledged = load_trucks(query, meanwhile=lambda: keep_other_paths_busy(ingest, query))
             yield Stack(environment, ingest, workers, query, prometheus, acknowledged)
 
 
 def test_the_event_counters_equal_the_load_generators(stack):
-    assert stack.acknowledged == 20_000
+    assert stack.acknowledged == 100_000
     for counter in ("ingest_events_accepted", "worker_events_stored"):
-        total = f'sum(penstock_{counter}_total{{namespace="trucks"}})'
+        total = f'sum(last_over_time(penstock_{counter}_total{{namespace="trucks"}}[5m]))'
         wait_for(lambda total=total: (stack.prometheus.number(total) or 0) >= stack.acknowledged)
         assert stack.prometheus.number(total) == stack.acknowledged
 
@@ -106,7 +106,8 @@ def test_promql_over_remote_read_returns_the_values_sent(stack):
     read = {each["metric"]["device"]: [(at, float(value)) for at, value in each["values"]] for each in found}
     assert read == {device: list(enumerate(values, minute)) for device, values in sent.items()}
     assert stack.prometheus.number('last_over_time(env_motor_temp{__fleet__="min"}[10m])') == -0.125
-    assert stack.prometheus.number("sum(count_over_time(readings_velocity[1h]))") == stack.acknowledged
+    count = 'sum_over_time(readings_velocity{__fleet__="count"}[1h])'
+    assert stack.prometheus.number(count) == stack.acknowledged
 
 
 def variables_of(dashboard, stack):
@@ -129,11 +130,8 @@ def fill(text, values):
 
 def has_data(prometheus, target, values):
     query = fill(target["expr"], values)
-    if target["instant"]:
-        samples = [series["value"] for series in prometheus.now(query)]
-    else:
-        samples = [sample for series in prometheus.lately(query) for sample in series["values"]]
-    return any(value != "NaN" for _, value in samples)
+    # Over a range even for a panel that shows one instant, at which a scrape may just have timed out.
+    return any(value != "NaN" for series in prometheus.lately(query) for _, value in series["values"])
 
 
 def test_stopping_the_workers_fires_the_lag_alert(stack):
@@ -150,8 +148,10 @@ def test_stopping_the_workers_fires_the_lag_alert(stack):
 
     wait_for(lambda: firing(lagging))
     wait_for(lambda: firing('alertname="PenstockRoleMissing", role="worker"'))
-    assert stack.prometheus.number('sum(penstock_partition_lag_records{namespace="trucks"})') == 1
-    assert stack.prometheus.number('count(penstock_partition_owner{namespace="trucks"})') == PARTITIONS
+    wait_for(lambda: stack.prometheus.number('sum(penstock_partition_lag_records{namespace="trucks"})') == 1)
+    wait_for(
+        lambda: stack.prometheus.number('count(penstock_partition_owner{namespace="trucks"})') == PARTITIONS
+    )
 
 
 def test_every_panels_query_returns_data(stack):
