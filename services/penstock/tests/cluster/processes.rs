@@ -103,3 +103,21 @@ async fn a_slow_worker_makes_another_process_refuse_until_it_catches_up() {
     write(client, &reading(1)).await;
     assert_eq!(client.count().await.unwrap(), 101);
 }
+
+#[tokio::test]
+async fn lag_shows_in_the_metrics_with_no_worker_and_while_the_store_hangs() {
+    let sandbox = Sandbox::new().await;
+    let proxy = Proxy::start(0, sandbox.cluster.cassandra.parse().unwrap(), 1).await.unwrap();
+    let route = Cluster { cassandra: proxy.address.to_string(), ..sandbox.cluster.clone() };
+    let front = sandbox.launch_through(&route, "ingest,query").start().await.unwrap();
+    let reaches = async |name, least| front.counter(name).await.unwrap() >= least;
+    write(front.admin(), &reading(0)).await;
+    eventually("lag", async || reaches("penstock_partition_lag_records", 1).await).await;
+
+    let lag_before = front.counter("penstock_partition_lag_records").await.unwrap();
+    proxy.set(Quality { delay: Duration::from_secs(600), ..Quality::default() });
+    write(front.admin(), &reading(5)).await;
+    eventually("more lag", async || reaches("penstock_partition_lag_records", lag_before + 1).await).await;
+    eventually("a stale survey", async || reaches("penstock_survey_stale_seconds", 1).await).await;
+    eventually("a longer wait", async || reaches("penstock_partition_lag_seconds", 1).await).await;
+}
