@@ -6,6 +6,7 @@ from pathlib import Path
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
+
 from panels import Panel, chart, choice, figure, listing, page, text_box
 
 HERE = 'environment="$environment"'

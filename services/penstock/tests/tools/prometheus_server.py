@@ -10,6 +10,7 @@ from pathlib import Path
 
 import requests
 import yaml
+
 from conftest import PROMETHEUS_FOLDER, WAIT_SECONDS, Server, wait_for
 
 DEPLOY = Path(__file__).parents[4] / "deploy"

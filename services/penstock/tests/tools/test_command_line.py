@@ -4,8 +4,9 @@ import os
 import subprocess
 from pathlib import Path
 
-from conftest import BINARY
 from test_docs import examples
+
+from conftest import BINARY
 
 
 def run(command, server, **options):

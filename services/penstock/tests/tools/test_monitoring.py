@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import pytest
 import requests
+
 from conftest import BINARY, CLUSTER, LOADTEST, WAIT_SECONDS, Server, Servers, wait_for
 from prometheus_server import Prometheus, dashboards, run_prometheus
 

@@ -8,6 +8,7 @@ import sys
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
 from grafana_foundation_sdk.models.dashboard import Dashboard
+
 from prometheus_server import DEPLOY, dashboards, program, read_yaml, rules_in
 
 ROOT = DEPLOY.parent
