@@ -40,8 +40,18 @@ demo: build-embedded
 loadtest: build-embedded
 	$(LOADTEST) run --binary $(PENSTOCK) $(ARGS)
 
+# The results and their charts go to OUT. docs/benchmarks.md lists the rows that ARGS may name.
+OUT ?= docs/charts
 bench: build-embedded
-	peers=$$(loadtest/fetch-peers.sh) && $(LOADTEST) bench --binary $(PENSTOCK) --peers-dir "$$peers" $(ARGS)
+	@! $(CLUSTER) status >/dev/null 2>&1 || echo "warning: the local cluster is up and takes CPU; make cluster-down stops it" >&2
+	peers=$$(loadtest/fetch-peers.sh) && $(LOADTEST) bench --binary $(PENSTOCK) --peers-dir "$$peers" --out $(OUT) $(ARGS)
+
+.PHONY: soak reconnect soak-cluster reconnect-cluster
+soak reconnect: build-embedded
+	$(LOADTEST) $@ --binary $(PENSTOCK) $(ARGS)
+
+soak-cluster reconnect-cluster: build
+	$(CLUSTER) with deploy/bench-cluster.sh $(PENSTOCK) $(LOADTEST) $(@:-cluster=) $(ARGS)
 
 .PHONY: overload fuzz
 overload:
@@ -76,8 +86,8 @@ test-cluster:
 	$(CLUSTER) with $(CLUSTER_TESTS) -- --test-threads 4 $(ARGS)
 
 bench-cluster: build
-	peers=$$(loadtest/fetch-peers.sh victoria-metrics) && \
-	$(CLUSTER) with deploy/bench-cluster.sh $(PENSTOCK) $(LOADTEST) --peers-dir "$$peers" $(ARGS)
+	peers=$$(loadtest/fetch-peers.sh questdb victoria-metrics) && \
+	$(CLUSTER) with deploy/bench-cluster.sh $(PENSTOCK) $(LOADTEST) bench --peers-dir "$$peers" --out $(OUT) $(ARGS)
 
 # ARGS may name scenarios. Without it, the last line brings up three brokers for the one that needs them.
 chaos: build

@@ -3,7 +3,7 @@
 #
 #     peers=$(loadtest/fetch-peers.sh) && penstock-loadtest bench --peers-dir "$peers"
 #
-# Name a peer (questdb, victoria-metrics) to fetch that one alone, or `prometheus` for the programs that
+# Name a peer (questdb, victoria-metrics, influxdb) to fetch that one alone, or `prometheus` for the programs that
 # the monitoring tests run. Nothing is installed or started.
 set -eu
 
@@ -60,17 +60,18 @@ scratch=$(mktemp -d "$peers/fetching.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 
-[ $# -gt 0 ] || set -- questdb victoria-metrics
+[ $# -gt 0 ] || set -- questdb victoria-metrics influxdb
 for peer; do
     case $peer in
     questdb) fetch_questdb ;;
     victoria-metrics) fetch_from_debian victoria-metrics victoria-metrics ;;
+    influxdb) fetch_from_debian influxdb influxd ;;
     prometheus)
         fetch_from_debian prometheus prometheus promtool
         fetch_from_debian prometheus-alertmanager amtool
         ;;
     *)
-        echo "unknown peer $peer: choose questdb, victoria-metrics or prometheus"
+        echo "unknown peer $peer: choose questdb, victoria-metrics, influxdb or prometheus"
         exit 2
         ;;
     esac

@@ -97,7 +97,7 @@ fn push_json(text: &mut String, reading: &Reading) {
 }
 
 /// Printing floats would cost the client more CPU than all the rest of a request.
-fn push_decimal(text: &mut String, units: i64, decimals: u32) {
+pub(crate) fn push_decimal(text: &mut String, units: i64, decimals: u32) {
     let mut digits = itoa::Buffer::new();
     let (magnitude, scale) = (units.unsigned_abs(), 10u64.pow(decimals));
     text.extend([if units < 0 { "-" } else { "" }, digits.format(magnitude / scale)]);

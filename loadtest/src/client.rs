@@ -22,7 +22,8 @@ pub struct Client {
     http: reqwest::Client,
     url: String,
     token: Option<String>,
-    namespace: Option<String>,
+    /// The query parameter that picks a namespace, or a peer's database.
+    place: Option<(&'static str, String)>,
 }
 
 #[derive(Debug)]
@@ -60,35 +61,59 @@ pub struct PartitionStatus {
     pub owner: Option<String>,
     pub checkpoint: u64,
     pub lag: u64,
+    pub unmerged_runs: u64,
 }
 
 impl Client {
     /// Refuses any host but this one, so that a slip cannot put a real deployment under load.
     pub fn new(url: &str) -> Result<Self> {
+        Self::trusting(url, None)
+    }
+
+    /// For HTTPS, `certificate` is the only one that it trusts.
+    pub(crate) fn trusting(url: &str, certificate: Option<reqwest::Certificate>) -> Result<Self> {
         let parsed = Url::parse(url).with_context(|| format!("{url} is not a URL"))?;
         let host = parsed.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         ensure!(loopback, "{url} is not on this machine: give a URL such as http://127.0.0.1:8080");
         let http = reqwest::Client::builder().no_proxy().redirect(Policy::none()).read_timeout(SILENCE_MAX);
-        Ok(Self { http: http.build()?, url: url.trim_end_matches('/').into(), token: None, namespace: None })
+        let http = http.tls_certs_only(certificate);
+        Ok(Self { http: http.build()?, url: url.trim_end_matches('/').into(), token: None, place: None })
     }
 
     pub fn with_token(&self, token: &str) -> Self {
-        Self { token: Some(token.into()), namespace: None, ..self.clone() }
+        Self { token: Some(token.into()), place: None, ..self.clone() }
     }
 
     /// Adds `?namespace=` to each request, which is how the admin token picks one.
     pub fn in_namespace(&self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.into()), ..self.clone() }
+        Self { place: Some(("namespace", namespace.into())), ..self.clone() }
+    }
+
+    pub(crate) fn in_database(&self, database: &str) -> Self {
+        Self { place: Some(("db", database.into())), ..self.clone() }
     }
 
     /// The same token and namespace at another process of the cluster.
     pub fn at(&self, url: &str) -> Result<Self> {
-        Ok(Self { token: self.token.clone(), namespace: self.namespace.clone(), ..Self::new(url)? })
+        Ok(Self { token: self.token.clone(), place: self.place.clone(), ..Self::new(url)? })
     }
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Its host and port.
+    pub(crate) fn address(&self) -> &str {
+        self.url.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// The start of a `POST /write` with this client's token, up to the value of `Content-Length`.
+    pub(crate) fn write_head(&self) -> String {
+        let query = self.place.as_ref().map(|(name, value)| format!("?{name}={value}")).unwrap_or_default();
+        let token = self.token.as_ref().map(|token| format!("Authorization: Bearer {token}\r\n"));
+        let (host, token) = (self.address(), token.unwrap_or_default());
+        format!("POST /write{query} HTTP/1.1\r\nHost: {host}\r\n{token}Content-Length: ")
     }
 
     /// A request with this client's token and namespace. `path` may carry a query.
@@ -97,8 +122,8 @@ impl Client {
         if let Some(token) = &self.token {
             request = request.bearer_auth(token);
         }
-        if let Some(namespace) = &self.namespace {
-            request = request.query(&[("namespace", namespace)]);
+        if let Some(place) = &self.place {
+            request = request.query(&[place]);
         }
         request
     }
@@ -202,7 +227,7 @@ impl Client {
     }
 }
 
-async fn succeed(request: RequestBuilder) -> Result<Response> {
+pub(crate) async fn succeed(request: RequestBuilder) -> Result<Response> {
     successful(request.send().await?).await
 }
 

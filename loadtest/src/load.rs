@@ -26,7 +26,7 @@ use crate::wait::wait_for;
 /// A load that nobody stops ends after this long.
 const DURATION_DEFAULT: Duration = Duration::from_secs(3600);
 /// Short, so that a restarted server is under load again at once.
-const RESEND_PAUSE: Duration = Duration::from_millis(50);
+pub(crate) const RESEND_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, Parser, Serialize)]
 pub struct Pace {
@@ -84,6 +84,7 @@ impl Load {
             tally: Mutex::new(Tally {
                 ledger: Ledger::default(),
                 latency_micros: Histogram::new(3).expect("three digits are in range"),
+                recent_micros: Histogram::new(3).expect("three digits are in range"),
                 resends: 0,
                 failure: None,
             }),
@@ -95,6 +96,18 @@ impl Load {
     /// Events acknowledged so far.
     pub fn acknowledged(&self) -> u64 {
         self.run.acknowledged.position()
+    }
+
+    /// Of the requests acknowledged since this was last asked.
+    pub(crate) async fn take_recent_latency(&self) -> Latency {
+        let recent = &mut self.run.tally.lock().await.recent_micros;
+        let latency = Latency::of(recent);
+        recent.reset();
+        latency
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.task.is_finished()
     }
 
     /// Waits until `events` more are acknowledged, which shows that the server is taking writes.
@@ -141,6 +154,7 @@ struct Run {
 struct Tally {
     ledger: Ledger,
     latency_micros: Histogram<u64>,
+    recent_micros: Histogram<u64>,
     resends: u64,
     failure: Option<String>,
 }
@@ -173,6 +187,7 @@ impl Run {
                 Ok(()) => {
                     let micros = due.elapsed().as_micros() as u64;
                     tally.latency_micros.record(micros).expect("the histogram grows to fit");
+                    tally.recent_micros.record(micros).expect("the histogram grows to fit");
                     self.acknowledged.inc(body.event_count());
                 }
                 Err(error) => {

@@ -67,25 +67,33 @@ enum Command {
         #[command(flatten)]
         subscribers: penstock_loadtest::Subscribers,
     },
-    /// Store a fleet's history, then time reads and exports of it beside the peers'
-    #[group(skip)]
-    Reads {
-        #[command(flatten)]
-        server: ServerArgs,
-        #[command(flatten)]
-        reads: penstock_loadtest::reads::Reads,
-    },
-    /// Race Penstock against peers; without --binary, the peers race alone
+    /// Race Penstock against peers, and check its targets; without --binary, the peers race alone
     #[group(skip)]
     Bench {
         #[command(flatten)]
+        bench: Bench,
+        #[command(flatten)]
+        server: ServerArgs,
+    },
+    /// Keep up a load, and print throughput, latency, memory and merge backlog as it goes
+    #[group(skip)]
+    Soak {
+        #[command(flatten)]
         server: ServerArgs,
         #[command(flatten)]
-        bench: Bench,
-        /// Also write the results to this file
-        #[arg(long, value_name = "FILE")]
-        json: Option<PathBuf>,
+        soak: penstock_loadtest::soak::Soak,
     },
+    /// Time a fleet that posts on fresh TLS connections, before and after the server is killed
+    #[group(skip)]
+    Reconnect {
+        #[command(flatten)]
+        server: ServerArgs,
+        #[command(flatten)]
+        reconnect: penstock_loadtest::reconnect::Reconnect,
+    },
+    /// The reference server that `bench` starts
+    #[command(hide = true)]
+    GroupCommit { address: std::net::SocketAddr, file: PathBuf },
 }
 
 #[derive(Args)]
@@ -186,13 +194,13 @@ async fn execute(command: Command) -> Result<()> {
             println!("{report}");
             report.ensure_none_missed()
         }
-        Command::Reads { server, reads } => reads.run(server.launch()).await.map(|table| println!("{table}")),
-        Command::Bench { server, bench, json } => {
-            let results = bench.run(server.launch(), |name, round| eprintln!("{name}: {round}")).await?;
-            println!("{results}");
-            let Some(path) = json else { return Ok(()) };
-            std::fs::write(&path, serde_json::to_string_pretty(&results)? + "\n")
-                .with_context(|| format!("cannot write {}", path.display()))
+        Command::Bench { server, bench } => bench.run(server.launch()).await,
+        Command::Soak { server, soak } => soak.run(server.launch().context("give --binary")?).await,
+        Command::Reconnect { server, reconnect } => {
+            reconnect.run(server.launch().context("give --binary")?).await
+        }
+        Command::GroupCommit { address, file } => {
+            penstock_loadtest::bench::group_commit::serve(address, &file).await
         }
     }
 }

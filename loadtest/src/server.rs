@@ -53,14 +53,23 @@ pub struct Launch {
     args: Vec<String>,
     env: Vec<(OsString, OsString)>,
     data: Option<PathBuf>,
+    cores: Option<String>,
+    certificate: Option<PathBuf>,
 }
 
 impl Launch {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
-        Self { binary: binary.into(), args: Vec::new(), env: Vec::new(), data: None }
+        Self {
+            binary: binary.into(),
+            args: Vec::new(),
+            env: Vec::new(),
+            data: None,
+            cores: None,
+            certificate: None,
+        }
     }
 
-    /// More flags for `penstock serve`. With `--kafka` among them, it is given no data folder.
+    /// More flags for `penstock serve`. With `--kafka` or `--environment` among them, it is given no data folder.
     pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.args.extend(args.into_iter().map(Into::into));
         self
@@ -75,6 +84,17 @@ impl Launch {
         Self { data: Some(folder.into()), ..self }
     }
 
+    /// Keeps it on `cores`, such as `0,1`.
+    pub(crate) fn on_cores(self, cores: &str) -> Self {
+        Self { cores: Some(cores.into()), ..self }
+    }
+
+    /// Serves HTTPS with a self-signed certificate.
+    pub(crate) fn tls(self, certificate: &Path, key: &Path) -> Self {
+        let flags = [format!("--tls-cert={}", certificate.display()), format!("--tls-key={}", key.display())];
+        Self { certificate: Some(certificate.into()), ..self.args(flags) }
+    }
+
     /// Joins `cluster` in `roles`, such as `ingest,query`.
     pub fn cluster(self, cluster: &Cluster, roles: &str) -> Self {
         self.args(cluster.server_flags()).args(["--environment", &cluster.environment, "--roles", roles])
@@ -83,6 +103,10 @@ impl Launch {
     /// The program with no arguments yet, and none of the caller's settings.
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
+        if let Some(cores) = &self.cores {
+            command = Command::new("taskset");
+            command.args(["--cpu-list", cores]).arg(&self.binary);
+        }
         // Every flag is also a variable: the caller's own could point this process at real data.
         for (name, _) in std::env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"PENSTOCK_") {
@@ -106,7 +130,14 @@ impl Launch {
         let scratch = TempDir::with_prefix("penstock-")?;
         let data = self.data.clone().unwrap_or_else(|| scratch.path().join("data"));
         let address = format!("127.0.0.1:{}", free_port()?);
-        let admin = Client::new(&format!("http://{address}"))?.with_token(ADMIN_TOKEN);
+        let anyone = match &self.certificate {
+            None => Client::new(&format!("http://{address}"))?,
+            Some(path) => {
+                let certificate = reqwest::Certificate::from_pem(&std::fs::read(path)?)?;
+                Client::trusting(&format!("https://{address}"), Some(certificate))?
+            }
+        };
+        let admin = anyone.with_token(ADMIN_TOKEN);
 
         let mut command = self.command();
         command.args(["serve", "--listen", &address]).args(&self.args);
@@ -118,7 +149,7 @@ impl Launch {
     }
 
     pub(crate) fn is_clustered(&self) -> bool {
-        self.has_flag("--kafka")
+        self.has_flag("--kafka") || self.has_flag("--environment")
     }
 
     pub(crate) fn has_flag(&self, flag: &str) -> bool {

@@ -1,166 +1,183 @@
-//! Races Penstock against peers: one after the other, each from an empty folder, with the same requests.
+//! The benchmark: runs the rows that are asked for, judges them, and keeps their results.
 
+mod chart;
 pub(crate) mod contender;
+mod figures;
+pub mod group_commit;
+mod race;
 mod results;
+mod rows;
+mod shapes;
+mod targets;
+mod trial;
 
-use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::slice;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::fs;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-pub use self::contender::Peer;
-use self::contender::{Contender, Running};
-pub use self::results::{Results, Round, Spread, Standing};
-use crate::body::{Body, Format};
-use crate::load::{Load, Pace};
-use crate::process::{Process, read_proc_bytes};
-use crate::progress;
-use crate::report::Report;
+pub(crate) use self::contender::Peer;
+pub(crate) use self::figures::{Figure, Samples};
+use self::results::{Outcome, Results};
+use self::rows::Row;
+use self::shapes::Shape;
+use crate::reads::Reads;
 use crate::server::Launch;
-use crate::trucks::{Trucks, Workload, at_least_one};
-use crate::wait::wait_for;
+use crate::trucks::at_least_one;
 
-const TIMED_EVENTS_MIN: u64 = 4_000_000;
-const TIMED_EVENTS_MAX: u64 = 20_000_000;
-const STORED_WAIT_MAX: Duration = Duration::from_secs(600);
-/// A server has settled once it uses under a tenth of a core for a second.
-const SETTLED_CPU_SECONDS: f64 = 0.1;
-const SETTLE_SECONDS_MAX: u32 = 60;
+const RESULTS_FILE: &str = "results.json";
 
 #[derive(Clone, Debug, Args)]
 pub struct Bench {
-    /// The peers to race; none if the flag is given alone
-    #[arg(long, value_delimiter = ',', num_args = 0.., default_value = "questdb,victoria-metrics")]
-    pub peers: Vec<Peer>,
+    /// [default: trucks to disk; with a cluster's flags, cluster]
+    rows: Vec<Row>,
+    /// Race only these of each row's peers; none if the flag is given alone
+    #[arg(long, value_delimiter = ',', num_args = 0..)]
+    peers: Option<Vec<Peer>>,
     /// The folder that loadtest/fetch-peers.sh prints
     #[arg(long, value_name = "DIR")]
-    pub peers_dir: Option<PathBuf>,
+    peers_dir: Option<PathBuf>,
+    /// Times that each server runs a row of writes
+    #[arg(long, default_value_t = 3, value_parser = at_least_one)]
+    rounds: u64,
+    /// Timed events [default: 20 million, or as few as 4 million if memory is short; 50 million for reads and disk]
+    #[arg(long, value_parser = at_least_one)]
+    events: Option<u64>,
     /// Events sent before the clock starts
     #[arg(long, default_value_t = 1_000_000)]
-    pub warm_up: u64,
-    /// Timed events [default: 20 million, or as few as 4 million if memory is short]
+    warm_up: u64,
+    /// How long the row `single` sends
+    #[arg(long, default_value = "20s", value_parser = humantime::parse_duration)]
+    duration: Duration,
+    /// A slow peer is sent nothing new after this long, and the result says so
+    #[arg(long, default_value = "2m", value_parser = humantime::parse_duration)]
+    peer_limit: Duration,
+    /// The same seed gives the same trucks and values
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// [default: the row's]
     #[arg(long, value_parser = at_least_one)]
-    pub events: Option<u64>,
-    /// Times that each server runs
-    #[arg(long, default_value_t = 3, value_parser = at_least_one)]
-    pub rounds: u64,
+    devices: Option<u64>,
+    /// [default: the row's]
+    #[arg(long, value_parser = at_least_one)]
+    events_per_request: Option<u64>,
+    /// [default: the row's]
+    #[arg(long, value_parser = at_least_one)]
+    connections: Option<u64>,
+    /// For the row `shapes` [default: all]
+    #[arg(long, value_delimiter = ',')]
+    shapes: Vec<Shape>,
+    /// For the row `sweep`: a flag of `penstock serve` and its values
+    #[arg(long, value_name = "FLAG=A,B", default_values = [
+        "batch-bytes=128KiB,256KiB,1MiB,2MiB", "tail-bytes=12MiB,24MiB,96MiB", "flush-age=1s,3s,30s", "merge-runs=4,8,32",
+    ])]
+    vary: Vec<String>,
     #[command(flatten)]
-    pub workload: Workload,
-    #[command(flatten)]
-    pub pace: Pace,
+    reads: Reads,
+    /// Merge each row into results.json in this folder, and draw its chart there
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Run nothing: print the results in --out, and draw their charts again
+    #[arg(long, requires = "out", conflicts_with = "rows")]
+    saved: bool,
+    /// Earlier results; fail if a ratio is over 10% worse than there
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
 }
 
 impl Bench {
-    /// Without `penstock`, the peers race alone. `on_round` hears of each result as it comes.
-    pub async fn run(&self, penstock: Option<Launch>, on_round: impl Fn(&str, &Round)) -> Result<Results> {
-        let contenders = contenders(penstock, &self.peers, self.peers_dir.as_deref(), self.workload.format)?;
-        let events = self.events.map_or_else(|| events_that_fit(self.workload.format), Ok)?;
-        let trucks = Trucks::new(self.workload, self.warm_up + events)?;
-        let warm_up = build(&trucks, 0..self.warm_up);
-        let timed = build(&trucks, self.warm_up..trucks.events());
+    /// Without `penstock`, the peers race alone. A missed target is printed, but is no error.
+    pub async fn run(&self, penstock: Option<Launch>) -> Result<()> {
+        // Both are read first: they may be one file, and a bad one should not cost a run.
+        let baseline = self.baseline.as_deref().map(Results::read).transpose()?;
+        let stored = self.stored()?;
+        let results = if self.saved {
+            ensure!(!stored.rows.is_empty(), "--out holds no results");
+            stored.rows.iter().try_for_each(|(name, outcome)| self.publish(name, outcome))?;
+            stored
+        } else {
+            self.run_rows(penstock.as_ref()).await?
+        };
+        let Some(baseline) = baseline else { return Ok(()) };
+        let falls = results.falls_since(&baseline)?;
+        falls.iter().for_each(|fall| println!("FELL      {fall}"));
+        ensure!(falls.is_empty(), "{} of the ratios fell by more than 10%", falls.len());
+        println!("No ratio fell by more than 10%.");
+        Ok(())
+    }
 
-        // Taking turns spreads any drift in the machine's speed over all of them.
-        let mut rounds = vec![Vec::new(); contenders.len()];
-        for _ in 0..self.rounds {
-            for (contender, rounds) in contenders.iter().zip(&mut rounds) {
-                let running = contender.start().await.context(contender.name())?;
-                let round = self.measure(&running, &warm_up, &timed).await;
-                let round = running.process().explain(round).context(contender.name())?;
-                running.clean_up().await?;
-                on_round(contender.name(), &round);
-                rounds.push(round);
+    /// A row that fails does not stop the later ones.
+    async fn run_rows(&self, penstock: Option<&Launch>) -> Result<Results> {
+        let is_clustered = penstock.is_some_and(Launch::is_clustered);
+        let rows = match self.rows.as_slice() {
+            [] if is_clustered => &[Row::Cluster][..],
+            [] => &Row::EMBEDDED,
+            rows => rows,
+        };
+        ensure!(
+            is_clustered || !rows.contains(&Row::Cluster),
+            "the row `cluster` needs a cluster: run make bench-cluster"
+        );
+        ensure!(
+            !is_clustered || !rows.contains(&Row::Disk),
+            "the row `disk` measures an embedded server's folder"
+        );
+        let (mut results, mut runs, mut failed) =
+            (Results::default(), Vec::<(Row, Outcome)>::new(), Vec::new());
+        for &row in rows {
+            let name = if is_clustered && row != Row::Cluster {
+                format!("cluster-{}", row.name())
+            } else {
+                row.name()
+            };
+            let shared = runs.iter().find(|(earlier, _)| row.shares_run_with(*earlier));
+            let outcome = match shared {
+                Some((_, outcome)) => Ok(outcome.clone()),
+                None => self.trial(row, rows, penstock).await,
+            };
+            match outcome {
+                Ok(mut outcome) => {
+                    runs.push((row, outcome.clone()));
+                    outcome
+                        .standings
+                        .iter_mut()
+                        .for_each(|standing| standing.figures.retain(|&figure, _| row.shows(figure)));
+                    outcome.verdicts = row
+                        .targets()
+                        .into_iter()
+                        .filter_map(|target| target.judge(&outcome.standings))
+                        .collect();
+                    self.publish(&name, &outcome)?;
+                    results.rows.insert(name, outcome);
+                }
+                Err(error) => {
+                    eprintln!("error: {name}: {error:#}");
+                    failed.push(name);
+                }
             }
         }
-        Ok(Results::new(self, contenders.iter().zip(rounds)))
+        ensure!(failed.is_empty(), "these rows failed: {}", failed.join(", "));
+        Ok(results)
     }
 
-    async fn measure(&self, running: &Running, warm_up: &Arc<[Body]>, timed: &Arc<[Body]>) -> Result<Round> {
-        let process = running.process();
-        let warm_up_events = self.store(running, warm_up, 0).await?.ledger.acknowledged_count();
-        let cpu_before = cpu_seconds_once_settled(process).await?;
-        let records_before = running.log_records().await?;
-
-        let started = Instant::now();
-        let report = self.store(running, timed, warm_up_events).await?;
-        let seconds = started.elapsed().as_secs_f64();
-
-        let cpu_seconds = cpu_seconds_once_settled(process).await? - cpu_before;
-        let records = running.log_records().await?.zip(records_before).map(|(after, before)| after - before);
-        let events = report.ledger.acknowledged_count();
-        Ok(Round {
-            events,
-            seconds,
-            events_per_second: events as f64 / seconds,
-            cpu_micros_per_event: cpu_seconds * 1e6 / events as f64,
-            peak_rss_bytes: process.peak_rss_bytes()?,
-            latency: report.latency,
-            resends: report.resends,
-            events_per_log_record: records.map(|records| events as f64 / records as f64),
-        })
+    fn stored(&self) -> Result<Results> {
+        let path = self.out.as_ref().map(|folder| folder.join(RESULTS_FILE)).filter(|path| path.exists());
+        path.map_or_else(|| Ok(Results::default()), |path| Results::read(&path))
     }
 
-    /// Sends `bodies`, and returns once a count gives every event.
-    async fn store(&self, running: &Running, bodies: &Arc<[Body]>, stored_before: u64) -> Result<Report> {
-        let report =
-            Load::replay(slice::from_ref(&running.client), bodies.clone(), self.pace).finish().await?;
-        report.ensure_all_acknowledged()?;
-        let expected = stored_before + report.ledger.acknowledged_count();
-        if expected > 0 {
-            wait_for_count(running, expected).await?;
-        }
-        Ok(report)
+    fn publish(&self, name: &str, outcome: &Outcome) -> Result<()> {
+        println!("## {name}\n\n{outcome}");
+        let Some(folder) = &self.out else { return Ok(()) };
+        ensure!(
+            name.chars().all(|letter| letter.is_ascii_lowercase() || letter == '-'),
+            "{name:?} is no row"
+        );
+        fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+        let mut stored = self.stored()?;
+        stored.rows.insert(name.into(), outcome.clone());
+        stored.write(&folder.join(RESULTS_FILE))?;
+        Ok(fs::write(folder.join(format!("{name}.svg")), chart::draw(outcome))?)
     }
-}
-
-pub(crate) fn contenders(
-    penstock: Option<Launch>,
-    peers: &[Peer],
-    folder: Option<&Path>,
-    format: Format,
-) -> Result<Vec<Contender>> {
-    let mut contenders = Vec::from_iter(penstock.map(Contender::Penstock));
-    for &peer in peers {
-        ensure!(format == Format::LineProtocol, "the peers take only line protocol");
-        let folder = folder.context(r#"give --peers-dir "$(loadtest/fetch-peers.sh)""#)?;
-        contenders.push(Contender::peer(peer, folder)?);
-    }
-    ensure!(!contenders.is_empty(), "nothing to race: give --binary or --peers");
-    Ok(contenders)
-}
-
-pub(crate) async fn wait_for_count(running: &Running, expected: u64) -> Result<()> {
-    let counted = || async {
-        let count = running.flush_and_count().await?;
-        ensure!(count <= expected, "a count gives {count} events, but {expected} were sent");
-        Ok((count == expected).then_some(()))
-    };
-    wait_for(&format!("a count of {expected}"), STORED_WAIT_MAX, counted).await
-}
-
-/// The bodies may take half of the free memory. The rest is for the server and its page cache.
-fn events_that_fit(format: Format) -> Result<u64> {
-    let events = read_proc_bytes("/proc/meminfo", "MemAvailable:")? / 2 / format.event_bytes();
-    Ok(events.clamp(TIMED_EVENTS_MIN, TIMED_EVENTS_MAX))
-}
-
-fn build(trucks: &Trucks, events: Range<u64>) -> Arc<[Body]> {
-    let bar = progress::bar("building", Some(events.end - events.start));
-    trucks.bodies(events).inspect(|body| bar.inc(body.event_count())).collect()
-}
-
-/// Merging that a server puts off until after the clock stops is still its cost.
-pub(crate) async fn cpu_seconds_once_settled(process: &Process) -> Result<f64> {
-    let mut cpu_seconds = process.cpu_seconds()?;
-    for _ in 0..SETTLE_SECONDS_MAX {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let before = std::mem::replace(&mut cpu_seconds, process.cpu_seconds()?);
-        if cpu_seconds - before < SETTLED_CPU_SECONDS {
-            return Ok(before);
-        }
-    }
-    Ok(cpu_seconds)
 }

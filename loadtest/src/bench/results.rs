@@ -1,161 +1,138 @@
-//! The figures of a race, as a table and as JSON.
+//! The outcome of each row: as a table, as JSON, and beside an earlier one.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::{fmt, fs};
 
+use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
-use indicatif::HumanCount;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use super::Bench;
-use super::contender::Contender;
-use crate::load::Pace;
-use crate::report::Latency;
-use crate::trucks::Workload;
+use super::figures::{Figure, Spread};
+use super::targets::Verdict;
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Round {
-    pub events: u64,
-    /// From the first request until a flush has returned and a count gives every event.
-    pub seconds: f64,
-    pub events_per_second: f64,
-    /// Of the server's own process, until its background work has settled.
-    pub cpu_micros_per_event: f64,
-    pub peak_rss_bytes: u64,
-    pub latency: Latency,
-    pub resends: u64,
-    pub events_per_log_record: Option<f64>,
-}
+const VERSION: u32 = 1;
+const FALL_MAX: f64 = 0.1;
+/// A table of more standings than this has a line for each, with the main figures alone.
+const COLUMNS_MAX: usize = 4;
 
-impl fmt::Display for Round {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (events, rate) = (HumanCount(self.events), HumanCount(self.events_per_second as u64));
-        write!(f, "{events} events in {:.1} s, {rate} a second", self.seconds)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Spread {
-    pub median: f64,
-    pub min: f64,
-    pub max: f64,
-}
-
-impl Spread {
-    fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let mut values = Vec::from_iter(values);
-        values.sort_by(f64::total_cmp);
-        let (&min, &max) = values.first().zip(values.last())?;
-        Some(Self { median: values[(values.len() - 1) / 2].midpoint(values[values.len() / 2]), min, max })
-    }
-
-    fn cell(self, decimals: usize) -> String {
-        let [median, min, max] = [self.median, self.min, self.max].map(|value| match decimals {
-            0 => HumanCount(value.round() as u64).to_string(),
-            _ => format!("{value:.decimals$}"),
-        });
-        if min == max { median } else { format!("{median} ({min}-{max})") }
-    }
-}
-
-/// A figure that is summed up over the rounds.
-struct Figure {
-    key: &'static str,
-    label: &'static str,
-    decimals: usize,
-    of: fn(&Round) -> Option<f64>,
-}
-
-const SPEED: &str = "events_per_second";
-
-#[rustfmt::skip]
-const FIGURES: [Figure; 8] = [
-    Figure { key: SPEED, label: "Events a second", decimals: 0, of: |round| Some(round.events_per_second) },
-    Figure { key: "cpu_micros_per_event", label: "Server CPU an event, us", decimals: 2, of: |round| Some(round.cpu_micros_per_event) },
-    Figure { key: "peak_rss_mb", label: "Peak memory, MB", decimals: 0, of: |round| Some(round.peak_rss_bytes as f64 / 1e6) },
-    Figure { key: "p50_ms", label: "Latency p50, ms", decimals: 1, of: |round| Some(round.latency.p50_ms) },
-    Figure { key: "p99_ms", label: "Latency p99, ms", decimals: 1, of: |round| Some(round.latency.p99_ms) },
-    Figure { key: "max_ms", label: "Latency max, ms", decimals: 1, of: |round| Some(round.latency.max_ms) },
-    Figure { key: "resends", label: "Resends", decimals: 0, of: |round| Some(round.resends as f64) },
-    Figure { key: "events_per_log_record", label: "Events in a log record", decimals: 0, of: |round| round.events_per_log_record },
-];
-
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
-    pub name: &'static str,
-    pub acknowledged_means: &'static str,
-    /// Penstock's median events a second over this peer's.
-    pub penstock_ratio: Option<f64>,
-    pub figures: BTreeMap<&'static str, Spread>,
-    pub rounds: Vec<Round>,
+    pub name: String,
+    pub acknowledged_means: String,
+    pub figures: BTreeMap<Figure, Spread>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Results {
-    pub workload: Workload,
-    pub pace: Pace,
-    pub warm_up_events: u64,
-    pub cores: usize,
+impl Standing {
+    pub fn new(name: &str, acknowledged_means: &str, samples: &[(Figure, f64)]) -> Self {
+        let figures = BTreeSet::from_iter(samples.iter().map(|sample| sample.0));
+        let spread = |figure| {
+            Some((
+                figure,
+                Spread::of(samples.iter().filter(|sample| sample.0 == figure).map(|sample| sample.1))?,
+            ))
+        };
+        let figures = figures.into_iter().filter_map(spread).collect();
+        Self { name: name.into(), acknowledged_means: acknowledged_means.into(), figures }
+    }
+
+    pub fn median(&self, figure: Figure) -> Option<f64> {
+        self.figures.get(&figure).map(|spread| spread.median)
+    }
+
+    fn cell(&self, figure: Figure) -> String {
+        self.figures.get(&figure).map(|spread| spread.cell()).unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub settings: String,
+    pub machine: String,
+    pub measured_at: String,
+    pub notes: Vec<String>,
     pub standings: Vec<Standing>,
+    pub verdicts: Vec<Verdict>,
 }
 
-impl Results {
-    /// Penstock, if it raced, comes first.
-    pub(super) fn new<'a>(bench: &Bench, raced: impl Iterator<Item = (&'a Contender, Vec<Round>)>) -> Self {
-        let mut penstock_speed = None;
-        let mut standings = Vec::new();
-        for (contender, rounds) in raced {
-            let spread_of =
-                |figure: &Figure| Some((figure.key, Spread::of(rounds.iter().filter_map(figure.of))?));
-            let figures: BTreeMap<_, _> = FIGURES.iter().filter_map(spread_of).collect();
-            let speed = figures[SPEED].median;
-            standings.push(Standing {
-                name: contender.name(),
-                acknowledged_means: contender.acknowledged_means(),
-                penstock_ratio: penstock_speed.map(|penstock: f64| penstock / speed),
-                figures,
-                rounds,
-            });
-            if let Contender::Penstock(_) = contender {
-                penstock_speed = Some(speed);
-            }
-        }
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { workload: bench.workload, pace: bench.pace, warm_up_events: bench.warm_up, cores, standings }
-    }
-
-    /// Leaves out a row that no contender has a value for.
-    fn add_row(&self, table: &mut Table, label: &str, cell: impl Fn(&Standing) -> Option<String>) {
-        let cells: Vec<_> = self.standings.iter().map(cell).collect();
-        if cells.iter().any(Option::is_some) {
-            table.add_row([label.into()].into_iter().chain(cells.into_iter().map(Option::unwrap_or_default)));
-        }
-    }
-}
-
-impl fmt::Display for Results {
+impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut table = Table::new();
         table.load_preset(presets::ASCII_MARKDOWN);
-        table.set_header(
-            ["Median (range)"].into_iter().chain(self.standings.iter().map(|standing| standing.name)),
-        );
-        for Figure { key, label, decimals, .. } in FIGURES {
-            self.add_row(&mut table, label, |standing| Some(standing.figures.get(key)?.cell(decimals)));
+        if self.standings.len() > COLUMNS_MAX {
+            let figures =
+                [Figure::EventsPerSecond, Figure::CpuMicrosPerEvent, Figure::PeakRssMb, Figure::P99Ms];
+            table.set_header(["Median (range)"].into_iter().chain(figures.map(Figure::label)));
+            for standing in &self.standings {
+                table.add_row(
+                    [standing.name.clone()].into_iter().chain(figures.map(|figure| standing.cell(figure))),
+                );
+            }
+        } else {
+            let line = |label: &str, cell: &dyn Fn(&Standing) -> String| {
+                Vec::from_iter([label.into()].into_iter().chain(self.standings.iter().map(cell)))
+            };
+            table.set_header(line("Median (range)", &|standing| standing.name.clone()));
+            for &figure in
+                BTreeSet::from_iter(self.standings.iter().flat_map(|standing| standing.figures.keys()))
+            {
+                table.add_row(line(figure.label(), &|standing| standing.cell(figure)));
+            }
+            table.add_row(line("Acknowledged means", &|standing| standing.acknowledged_means.clone()));
         }
-        self.add_row(&mut table, "Penstock's speed over it", |standing| {
-            standing.penstock_ratio.map(|ratio| format!("{ratio:.2}x"))
-        });
-        self.add_row(&mut table, "Acknowledged means", |standing| Some(standing.acknowledged_means.into()));
+        writeln!(f, "{}; {}\n\n{table}\n", self.settings, self.machine)?;
+        self.notes.iter().try_for_each(|note| writeln!(f, "note      {note}"))?;
+        self.verdicts.iter().try_for_each(|verdict| writeln!(f, "{verdict}"))
+    }
+}
 
-        let [devices, per_request] =
-            [self.workload.devices, self.workload.events_per_request].map(HumanCount);
-        let (connections, cores) = (self.pace.connections, self.cores);
-        writeln!(
-            f,
-            "{devices} devices, {per_request} events a request, {connections} connections, {cores} cores"
-        )?;
-        write!(f, "\n{table}")
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Results {
+    version: u32,
+    pub rows: BTreeMap<String, Outcome>,
+}
+
+impl Default for Results {
+    fn default() -> Self {
+        Self { version: VERSION, rows: BTreeMap::new() }
+    }
+}
+
+impl Results {
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let results: Self = serde_json::from_slice(&fs::read(path)?)?;
+            ensure!(results.version == VERSION, "they have version {}, not {VERSION}", results.version);
+            Ok(results)
+        };
+        read().with_context(|| format!("cannot read results from {}", path.display()))
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        fs::write(path, serde_json::to_string_pretty(self)? + "\n")
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// A line for each ratio that is over a tenth worse. It is an error if no ratio is in both.
+    pub fn falls_since(&self, baseline: &Self) -> Result<Vec<String>> {
+        let (mut compared, mut falls) = (0, Vec::new());
+        for (row, outcome) in &self.rows {
+            let Some(before) = baseline.rows.get(row) else { continue };
+            for now in &outcome.verdicts {
+                let Some(then) = before.verdicts.iter().find(|then| then.figure == now.figure) else {
+                    continue;
+                };
+                compared += 1;
+                if now.fall_since(then) > FALL_MAX {
+                    let caveat =
+                        if before.settings == outcome.settings { "" } else { ", with other settings" };
+                    let label = now.figure.label();
+                    falls.push(format!("{row}: {label}: {:.2}x, was {:.2}x{caveat}", now.ratio, then.ratio));
+                }
+            }
+        }
+        ensure!(compared > 0, "the baseline has none of these rows' ratios");
+        Ok(falls)
     }
 }
 
@@ -163,11 +140,25 @@ impl fmt::Display for Results {
 mod tests {
     use super::*;
 
+    fn results(speed: f64, cost: f64) -> Results {
+        let verdict =
+            |(figure, ratio)| Verdict { figure, peer: "peer".into(), ratio, target: 1.0, is_met: true };
+        let verdicts = [(Figure::EventsPerSecond, speed), (Figure::PeakRssMb, cost)].map(verdict).into();
+        Results {
+            rows: [("trucks".into(), Outcome { verdicts, ..Outcome::default() })].into(),
+            ..Results::default()
+        }
+    }
+
     #[test]
-    fn a_spread_is_the_median_and_the_range() {
-        assert_eq!(Spread::of([9.0, 1.0, 2.0]), Some(Spread { median: 2.0, min: 1.0, max: 9.0 }));
-        assert_eq!(Spread::of([4000.0, 1000.0]).unwrap().cell(0), "2,500 (1,000-4,000)");
-        assert_eq!(Spread::of([0.25]).unwrap().cell(2), "0.25");
-        assert_eq!(Spread::of([]), None);
+    fn a_fall_of_over_a_tenth_from_stored_results_is_flagged() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        results(3.0, 0.5).write(file.path()).unwrap();
+        let baseline = Results::read(file.path()).unwrap();
+        let falls = |speed, cost| results(speed, cost).falls_since(&baseline).unwrap();
+        assert!(falls(2.75, 0.55).is_empty() && falls(9.0, 0.1).is_empty());
+        assert_eq!(falls(2.6, 0.5), ["trucks: Events a second: 2.60x, was 3.00x"]);
+        assert_eq!(falls(3.0, 0.6), ["trucks: Peak memory, MB: 0.60x, was 0.50x"]);
+        assert!(results(3.0, 0.5).falls_since(&Results::default()).is_err());
     }
 }

@@ -7,13 +7,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use futures::future::{join_all, try_join_all};
 use hdrhistogram::Histogram;
-use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{P99_MS_MAX, Targets, ensure_kept, ledger_of, print_peak};
-use crate::{Latency, Server, Trucks, Workload};
+use crate::{Latency, Server, Trucks, Workload, raw};
 
 const ANSWER_MAX: Duration = Duration::from_secs(10);
 const DRIBBLE_PAUSE: Duration = Duration::from_secs(1);
@@ -37,9 +36,7 @@ impl Connections {
     pub(super) async fn run(&self, server: &Server, targets: &mut Targets) -> Result<()> {
         ensure!(self.dribbling < self.open, "--dribbling must be less than --open");
         ensure!(self.duration >= 2 * self.every, "--duration must be twice --every or more");
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
-        setrlimit(Resource::Nofile, files)?;
+        raw::allow_many_connections()?;
 
         let token = server.admin().create_token("default", &["read", "write", "manage"]).await?.token;
         let (address, served) = (server.url().trim_start_matches("http://"), self.open - self.dribbling);
@@ -111,12 +108,9 @@ impl Connections {
 
 /// Not through a client library, whose pool would share a few connections among all devices.
 async fn write(stream: &mut TcpStream, request: &[u8]) -> Result<()> {
-    stream.write_all(request).await?;
     let mut reply = Vec::with_capacity(256);
-    while memchr::memmem::find(&reply, b"\r\n\r\n").is_none() {
-        ensure!(stream.read_buf(&mut reply).await? > 0, "the server closed a device's connection");
-    }
-    ensure!(reply.starts_with(b"HTTP/1.1 204"), "a device was refused: {}", String::from_utf8_lossy(&reply));
+    let is_acknowledged = raw::exchange(stream, request, &mut reply).await?;
+    ensure!(is_acknowledged, "a device was refused: {}", String::from_utf8_lossy(&reply));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::truth::{FIELD, HOUR_NANOS, Truth};
-use crate::bench::Peer;
+use crate::bench::{Figure, Peer};
 use crate::trucks::{DEVICE_PREFIX, FIELDS, KIND};
 
 /// Penstock's largest page.
@@ -37,14 +37,14 @@ impl Question {
     pub const ALL: [Self; 6] =
         [Self::DeviceLatest, Self::DeviceHour, Self::FleetLatest, Self::FleetMean, Self::Ndjson, Self::Csv];
 
-    pub fn title(self) -> &'static str {
+    pub fn figure(self) -> Figure {
         match self {
-            Self::DeviceLatest => "One device's latest",
-            Self::DeviceHour => "One device's last hour",
-            Self::FleetLatest => "The fleet's latest",
-            Self::FleetMean => "The fleet's hourly mean of one field",
-            Self::Ndjson => "Everything as NDJSON",
-            Self::Csv => "Everything as CSV",
+            Self::DeviceLatest => Figure::DeviceLatestMs,
+            Self::DeviceHour => Figure::DeviceHourMs,
+            Self::FleetLatest => Figure::FleetLatestMs,
+            Self::FleetMean => Figure::FleetMeanMs,
+            Self::Ndjson => Figure::NdjsonMs,
+            Self::Csv => Figure::CsvMs,
         }
     }
 
@@ -60,6 +60,7 @@ impl Question {
             None => self.for_penstock(&device, hour_start),
             Some(Peer::Questdb) => self.for_questdb(&device, hour_start),
             Some(Peer::VictoriaMetrics) => self.for_victoria_metrics(&device, hour_start, truth),
+            Some(Peer::Influxdb | Peer::GroupCommit) => None,
         }
     }
 
