@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod backup;
+mod benchmarks;
 mod blobs;
 mod command_line;
 mod consumers;
