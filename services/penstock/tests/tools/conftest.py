@@ -110,3 +110,17 @@ def start_server(tmp_path):
 @pytest.fixture
 def server(start_server):
     return start_server()
+
+
+@pytest.fixture(scope="module")
+def environment():
+    """The name of one on the local servers, which is deleted afterwards."""
+    assert CLUSTER and LOADTEST, "run these tests with `make test-tools`"
+    name = f"tools-{secrets.token_hex(4)}"
+    yield name
+    delete = [BINARY, "environment", "delete", name, "--yes"]
+    # It is refused until the leases of any worker that was killed have expired.
+    wait_for(
+        lambda: subprocess.run(delete, env=os.environ | CLUSTER, timeout=WAIT_SECONDS).returncode == 0,
+        pause=1,
+    )

@@ -7,7 +7,6 @@ import secrets
 import shlex
 import socket
 import subprocess
-import time
 import tomllib
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,7 +15,7 @@ import pytest
 import requests
 import yaml
 
-from conftest import BINARY, WAIT_SECONDS, Server
+from conftest import BINARY, CLUSTER, WAIT_SECONDS, Server, Servers, wait_for
 
 ROOT = Path(__file__).parents[4]
 DEPLOY = ROOT / "deploy"
@@ -44,15 +43,14 @@ def free_port():
 
 @contextmanager
 def running(command, log, is_ready):
+    def is_serving():
+        assert process.poll() is None, log.read_text()
+        with suppress(OSError):
+            return is_ready()
+
     with open(log, "wb") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
         try:
-            deadline = time.monotonic() + 2 * WAIT_SECONDS
-            while True:
-                with suppress(OSError):
-                    if is_ready():
-                        break
-                assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-                time.sleep(0.1)
+            wait_for(is_serving)
             yield
         finally:
             process.kill()
@@ -139,6 +137,25 @@ def test_the_image_is_built_with_the_workspace_s_rust_and_tagged_with_its_versio
 def test_the_settings_in_compose_are_real(services, role):
     assert services[role]["environment"]["PENSTOCK_ROLES"] == role
     assert_serve_accepts(image_command(), image_variables() | services[role]["environment"])
+
+
+def test_compose_s_roles_make_a_cluster_on_the_local_servers(services, environment, tmp_path):
+    endpoint = os.environ["AWS_ENDPOINT_URL"]
+    output(DEPLOY / "compose/make-bucket.sh", f"{endpoint}/{CLUSTER['PENSTOCK_BLOBS'].removeprefix('s3://')}")
+    local = CLUSTER | {"PENSTOCK_ENVIRONMENT": environment, "PENSTOCK_S3_ENDPOINT": endpoint}
+    # The roles differ in nothing else. The S3 keys are the local server's, and the logs stay here, as text.
+    settings = {
+        name: text
+        for name, text in services["query"]["environment"].items()
+        if name.startswith("PENSTOCK_") and "_LOG" not in name
+    }
+    with Servers(tmp_path, settings | local | {"PENSTOCK_FLUSH_AGE": "200ms"}) as servers:
+        ingest, worker, query = (servers.start("--roles", role) for role in ROLES)
+        ingest.request("PUT", "/v1/devices/cam-1/blobs/still", data=b"pixels")
+        wait_for(lambda: query.request("GET", "/v1/status").json()["lag"] == 0, pause=0.5)
+        assert query.request("GET", "/v1/devices/cam-1/blobs/still").content == b"pixels"
+        for server in query, worker, ingest:
+            server.stop()
 
 
 def test_compose_mounts_what_exists_and_publishes_only_on_loopback(services):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import pytest
 import requests
 
-from conftest import BINARY, CLUSTER, LOADTEST, WAIT_SECONDS, Server, Servers, wait_for
+from conftest import CLUSTER, LOADTEST, WAIT_SECONDS, Server, Servers, wait_for
 from prometheus_server import Prometheus, dashboards, run_prometheus
 
 LOAD = ["--devices=50000", "--events=100000", "--rate=20000"]
@@ -49,19 +49,6 @@ def load_trucks(front, meanwhile):
         report = load.stdout.read()
     assert load.returncode == 0, report
     return int(re.search(r"([\d,]+) events acknowledged", report)[1].replace(",", ""))
-
-
-@pytest.fixture(scope="module")
-def environment():
-    assert CLUSTER and LOADTEST, "run these tests with `make test-tools`"
-    name = f"monitoring-{secrets.token_hex(4)}"
-    yield name
-    delete = [BINARY, "environment", "delete", name, "--yes"]
-    # It is refused until the leases of any worker that was killed have expired.
-    wait_for(
-        lambda: subprocess.run(delete, env=os.environ | CLUSTER, timeout=WAIT_SECONDS).returncode == 0,
-        pause=1,
-    )
 
 
 @pytest.fixture(scope="module")
