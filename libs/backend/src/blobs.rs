@@ -11,7 +11,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, MultipartUpload, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 use tokio::task::JoinSet;
 
-use crate::{BackendError, Call, Deadlines, NamespaceId, Result};
+use crate::{BackendError, Call, Deadlines, NamespaceId, Result, folders};
 
 /// S3 wants at least 5 MiB in each part but the last.
 const PART_BYTES: usize = 8 * 1024 * 1024;
@@ -21,10 +21,11 @@ const PARTS_IN_FLIGHT_MAX: usize = 2;
 const PARTS_PER_COMPLETION_DEADLINE: u32 = 16;
 /// What a download holds, and reads within one deadline.
 const RANGE_BYTES: u64 = 4 * 1024 * 1024;
-/// Few enough to delete within one deadline from a folder, which syncs after each.
+/// Few enough to delete within one deadline from a folder, which takes them one by one.
 const DELETES_PER_CALL: usize = 100;
 
-/// Keys are made by Penstock from `[a-z0-9/-]`. A write is durable on return, and is seen whole or not at all.
+/// Keys are made by Penstock from `[a-z0-9/-]`. Writes and deletes are durable on return, and a blob is seen whole
+/// or not at all.
 #[derive(Clone)]
 pub struct Blobs {
     store: Arc<dyn ObjectStore>,
@@ -41,7 +42,9 @@ impl Blobs {
     /// Makes `dir` if it is missing.
     pub fn folder(dir: &std::path::Path, deadlines: Deadlines) -> Result<Self> {
         let doing = format!("keep blobs in {}", dir.display());
-        std::fs::create_dir_all(dir).map_err(|error| BackendError::unavailable(&doing, error))?;
+        if !dir.is_dir() {
+            folders::create(dir, 0o777).map_err(|error| BackendError::unavailable(&doing, error))?;
+        }
         let store = LocalFileSystem::new_with_prefix(dir)
             .map_err(|error| BackendError::unavailable(&doing, error))?
             .with_fsync(true)
@@ -119,7 +122,11 @@ impl Blobs {
     /// Deleting what does not exist succeeds.
     pub async fn delete(&self, namespace: NamespaceId, key: &str) -> Result<()> {
         let paths = [self.path(namespace, key)];
-        self.deadlines.retrying(Call::BlobWrite, || self.delete_paths(&paths)).await
+        let delete = || async {
+            self.delete_paths(&paths).await?;
+            self.sync_deletes(&paths[0]).await
+        };
+        self.deadlines.retrying(Call::BlobWrite, delete).await
     }
 
     /// Deletes what crashes left of uploads straight into `folder`, if last written before `before`, in nanoseconds
@@ -145,7 +152,7 @@ impl Blobs {
                 Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
                     Err(failed("delete", &path)(error))
                 }
-                _ => Ok(()),
+                _ => self.sync_deletes(&path).await,
             }
         };
         self.deadlines.once(Call::BlobWrite, unless_missing).await
@@ -211,8 +218,17 @@ impl Blobs {
             Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
                 Err(failed("delete", &self.prefix)(error))
             }
-            _ => Ok(()),
+            _ => self.sync_deletes(&self.prefix).await,
         }
+    }
+
+    /// Of `path`, or in it. `object_store` 0.14 syncs no delete even `with_fsync`, so a power cut could bring an
+    /// erased blob back.
+    async fn sync_deletes(&self, path: &Path) -> Result<()> {
+        let Some(root) = &self.folder else { return Ok(()) };
+        let changed = root.join(path.as_ref());
+        let synced = tokio::task::spawn_blocking(move || folders::sync_nearest(&changed)).await;
+        synced.map_err(failed("delete", path))?.map_err(failed("delete", path))
     }
 }
 

@@ -10,6 +10,7 @@ mod deadlines;
 mod error;
 #[cfg(feature = "testing")]
 pub mod faults;
+pub mod folders;
 mod ids;
 mod leases;
 mod log;

@@ -3,12 +3,12 @@
 #[cfg(feature = "testing")]
 mod simulated;
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use penstock_backend::{BackendError, Result};
+use penstock_backend::{BackendError, Result, folders};
 
 #[cfg(feature = "testing")]
 pub use self::simulated::SimulatedDisk;
@@ -51,14 +51,11 @@ pub struct SystemDisk;
 
 impl Disk for SystemDisk {
     fn create_folder(&self, folder: &Path) -> io::Result<()> {
-        let folder = std::path::absolute(folder)?;
-        let missing_count = folder.ancestors().take_while(|ancestor| !ancestor.exists()).count();
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-        folder.ancestors().take(missing_count + 1).try_for_each(|changed| self.sync_folder(changed))
+        folders::create(folder, 0o700)
     }
 
     fn sync_folder(&self, folder: &Path) -> io::Result<()> {
-        File::open(folder)?.sync_all()
+        folders::sync(folder)
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<String>> {

@@ -1,6 +1,5 @@
 //! The backends of one machine, in a data folder.
 
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use anyhow::{Context, Result};
 use bytesize::ByteSize;
 use clap::Args;
 use penstock_api::Node;
-use penstock_backend::{Blobs, Deadlines, SystemClock, SystemRandom};
+use penstock_backend::{Blobs, Deadlines, SystemClock, SystemRandom, folders};
 use penstock_embedded::{Embedded, LogMeter, Settings, SystemDisk};
 
 use crate::Backends;
@@ -39,7 +38,7 @@ pub(crate) struct EmbeddedFlags {
 
 impl EmbeddedFlags {
     pub fn open(&self, deadlines: Deadlines) -> Result<(Backends, LogMeter)> {
-        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.data);
+        let made = folders::create(&self.data, 0o700);
         made.with_context(|| format!("cannot make the data folder {}", self.data.display()))?;
         let settings = Settings { segment_bytes: self.segment_bytes.as_u64() };
         let Embedded { log, leases, store, log_meter } =
