@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 use std::ops::Bound;
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, OwnedWriteBatch, PersistMode};
@@ -12,6 +12,7 @@ use penstock_backend::{BackendError, Guarded, Result, RowKey, Swap, Version};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::tally::Tally;
 use crate::disk::{Disk, Doing, SystemDisk, unless_missing};
 use crate::envelope::damaged;
 
@@ -43,11 +44,20 @@ pub struct Cells {
     plain: Keyspace,
     guarded: Keyspace,
     database: Database,
+    tally: Tally,
     guarded_cache: Arc<GuardedCache>,
     /// Held to change a guarded cell or to cache one. `fjall` syncs one write at a time in any case.
     guard: Mutex<()>,
-    /// Set by the first failed write, after which `fjall` takes no more: whether opening it again is safe.
-    may_reopen: OnceLock<bool>,
+    health: Mutex<Health>,
+}
+
+/// `fjall` takes no writes after one has failed. From best to worst.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Health {
+    #[default]
+    Sound,
+    WantsReopening,
+    UnsafeToReopen,
 }
 
 pub fn guarded_cache() -> Arc<GuardedCache> {
@@ -86,17 +96,19 @@ impl Cells {
         }
         let options = || KeyspaceCreateOptions::default().max_memtable_size(MEMTABLE_BYTES);
         let [plain, guarded] = KEYSPACES.map(|name| database.keyspace(name, options).map_err(failed));
+        let (plain, guarded) = (plain?, guarded?);
+        let tally = Tally::open(&folder, Tally::recovered([&plain, &guarded]).map_err(failed)?)?;
         // A killed process may have left a write that is readable now, yet was never synced.
         database.persist(PersistMode::SyncAll).map_err(failed)?;
         // The write that failed before a reopening may have landed.
         guarded_cache.clear();
-        let (guard, may_reopen) = Default::default();
-        Ok(Self { plain: plain?, guarded: guarded?, database, guarded_cache, guard, may_reopen, folder })
+        let (guard, health) = Default::default();
+        Ok(Self { plain, guarded, database, tally, guarded_cache, guard, health, folder })
     }
 
     /// True once a write has failed in a way that opening the folder again puts right.
     pub fn wants_reopening(&self) -> bool {
-        self.may_reopen.get() == Some(&true)
+        *self.health.lock() == Health::WantsReopening
     }
 
     pub fn put(&self, row: &RowKey, column: &str, value: &[u8]) -> Result<()> {
@@ -169,18 +181,26 @@ impl Cells {
     fn commit(&self, fill: impl FnOnce(&mut OwnedWriteBatch)) -> Result<()> {
         let mut batch = self.database.batch().durability(Some(PersistMode::SyncData));
         fill(&mut batch);
-        batch.commit().map_err(|cause| {
-            self.may_reopen.get_or_init(|| match &cause {
-                // After any other error the kernel may have dropped pages of the journal, and hide that it did.
-                fjall::Error::Io(cause) => matches!(
-                    cause.kind(),
-                    ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge
-                ),
-                // A flush in the background failed. The journal is sound, and recovery drops unfinished tables.
-                cause => matches!(cause, fjall::Error::Poisoned),
-            });
-            failure("write", &self.folder, cause)
-        })
+        let outcome = self.tally.commit(batch, [&self.plain, &self.guarded]);
+        outcome
+            .inspect_err(|cause| self.note_failed_write(cause))
+            .map_err(|cause| failure("write", &self.folder, cause))
+    }
+
+    /// The worst counts: a write that waited behind the one that failed gets `Poisoned`, and may come here first.
+    fn note_failed_write(&self, cause: &fjall::Error) {
+        use ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        let found = match cause {
+            fjall::Error::Io(cause) if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge) => {
+                Health::WantsReopening
+            }
+            // By itself, a flush in the background failed. The journal is sound, and recovery drops unfinished tables.
+            fjall::Error::Poisoned => Health::WantsReopening,
+            // The kernel may have dropped pages of the journal, and hide that it did.
+            _ => Health::UnsafeToReopen,
+        };
+        let mut health = self.health.lock();
+        *health = found.max(*health);
     }
 
     fn checked<T>(&self, read: fjall::Result<T>) -> Result<T> {
@@ -219,4 +239,50 @@ fn cell_key(row: &RowKey, column: &str) -> Result<Vec<u8>> {
         )));
     }
     Ok([&row_prefix(row), column.as_bytes()].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_backend::NamespaceId;
+
+    use super::*;
+
+    #[test]
+    fn writes_that_a_damaged_journal_loses_are_missed() {
+        let parent = tempfile::tempdir().unwrap();
+        let (folder, row) = (parent.path().join("cells"), RowKey::new(NamespaceId(1), "row"));
+        let open = || Cells::open(folder.clone(), guarded_cache());
+        for column in ["first", "second", "third"] {
+            open().unwrap().put(&row, column, b"value").unwrap();
+        }
+        let journal = folder.join("0.jnl");
+        let mut bytes = std::fs::read(&journal).unwrap();
+        let second = bytes.windows(6).position(|window| window == b"second").unwrap();
+        // From before the start of that cell's entry.
+        bytes[second - 40..second].fill(0xff);
+        std::fs::write(&journal, bytes).unwrap();
+
+        for _ in 0..2 {
+            let error = open().err().unwrap().to_string();
+            assert!(error.contains("its last 2 writes are gone"), "{error}");
+        }
+        std::fs::remove_file(folder.join("tally")).unwrap();
+        assert_eq!(open().unwrap().page(&row, "", 10).unwrap(), [("first".into(), "value".into())]);
+    }
+
+    #[test]
+    fn a_disk_error_forbids_reopening_in_whichever_order_writers_report() {
+        let broken = || fjall::Error::Io(std::io::Error::other("the disk failed"));
+        let full = || fjall::Error::Io(ErrorKind::StorageFull.into());
+        for (causes, wants_reopening) in [
+            ([broken(), fjall::Error::Poisoned], false),
+            ([fjall::Error::Poisoned, broken()], false),
+            ([fjall::Error::Poisoned, full()], true),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let cells = Cells::open(folder.path().join("cells"), guarded_cache()).unwrap();
+            causes.iter().for_each(|cause| cells.note_failed_write(cause));
+            assert_eq!(cells.wants_reopening(), wants_reopening, "{causes:?}");
+        }
+    }
 }

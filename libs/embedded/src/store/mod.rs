@@ -3,6 +3,7 @@
 mod cells;
 mod reopening;
 mod rows;
+mod tally;
 
 use std::path::Path;
 use std::sync::Arc;
