@@ -40,12 +40,15 @@ impl Cassandra {
             .await
             .map_err(|_| BackendError::unavailable(&doing, format!("no answer in {SESSION_TIMEOUT:?}")))?
             .map_err(|error| BackendError::unavailable(&doing, error))?;
-        Ok(Self {
+        let cassandra = Self {
             builder,
             session: RwLock::new(Arc::new(session)),
             reconnect_due: Instant::now().into(),
             settings: settings.clone(),
-        })
+        };
+        // The driver takes any name, or none. Swaps that go to two datacenters would not exclude each other.
+        cassandra.local_datacenter().await?;
+        Ok(cassandra)
     }
 
     /// The driver (1.9) backs off for up to 10 s between tries at a node, with no stable setting for it. So

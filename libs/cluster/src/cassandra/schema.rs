@@ -120,7 +120,7 @@ impl Cassandra {
     }
 
     /// Its name and how many nodes it has, whether they are up or not.
-    async fn local_datacenter(&self) -> Result<(String, usize)> {
+    pub(super) async fn local_datacenter(&self) -> Result<(String, usize)> {
         let state = self.session().await.get_cluster_state();
         let of_nodes: Vec<_> =
             state.get_nodes_info().iter().filter_map(|node| node.datacenter.as_deref()).collect();

@@ -26,7 +26,8 @@ const BLOCK_WRITES_PER_ROW_MAX: usize = 16;
 const BLOCK_WRITES_MAX: usize = 64;
 /// Blocks never change, so time need not order their writes, and no late retry or wrong clock can undo a delete.
 const BLOCK_WRITTEN_AT: i64 = 1;
-const BLOCK_DELETED_AT: i64 = 1 << 62;
+/// Not the far future: ScyllaDB refuses a timestamp that is more than three days ahead.
+const BLOCK_DELETED_AT: i64 = BLOCK_WRITTEN_AT + 1;
 
 pub struct CassandraStore {
     cassandra: Cassandra,

@@ -56,3 +56,12 @@ async fn a_wrong_s3_key_is_found_at_start() {
 async fn more_copies_than_servers_are_refused() {
     expect_refusal(|settings| settings.replication = Some(9), "cannot keep 9 copies").await;
 }
+
+#[tokio::test]
+async fn an_unknown_datacenter_is_refused_with_the_known_ones() {
+    expect_refusal(
+        |settings| settings.cassandra.datacenter = Some("elsewhere".into()),
+        "set the Cassandra datacenter to one of these: datacenter1",
+    )
+    .await;
+}

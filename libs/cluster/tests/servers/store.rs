@@ -23,6 +23,22 @@ async fn a_late_retry_cannot_bring_deleted_blocks_back() {
     .await;
 }
 
+/// ScyllaDB would refuse one that is.
+#[tokio::test]
+async fn a_delete_of_blocks_is_not_stamped_in_the_future() {
+    in_new_environment(async |cluster, environment| {
+        let row = RowKey::new(NamespaceId(1), "run");
+        cluster.store.delete_blocks(&row).await.unwrap();
+        let stamped_now = format!(
+            "INSERT INTO {}.blocks (namespace, row_key, position, value) VALUES (1, 'run', 0, 0x01)",
+            keyspace(environment)
+        );
+        outside_cassandra().await.query_unpaged(stamped_now, ()).await.unwrap();
+        assert!(cluster.store.get_block(&row, 0).await.unwrap().is_some());
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn blocks_are_not_compressed_twice() {
     in_new_environment(async |_, environment| {
