@@ -31,8 +31,8 @@ use crate::{
     Client, Latency, Launch, Ledger, Method, Server, Token, Trucks, Workload, fresh_namespace, raw, verify,
 };
 
-/// The most that one request may make.
-const TOKENS_A_REQUEST: u64 = 10_000;
+/// Few enough to be made within the client's deadline on a slow store.
+const TOKENS_A_REQUEST: u64 = 2500;
 const ATTEMPT_MAX: Duration = Duration::from_secs(30);
 const DELIVERY_MAX: Duration = Duration::from_secs(180);
 const RETRY_MILLIS_MAX: u64 = 1000;
@@ -139,7 +139,8 @@ impl Fleet {
         let (devices, started) = (self.heads.len() as u64, Instant::now());
         let (retries, micros) = (Cell::new(0), RefCell::new(Histogram::<u64>::new(3)?));
         let posts = self.heads.iter().zip(self.trucks.bodies(turn * devices..(turn + 1) * devices));
-        let (retries, micros) = (&retries, &micros);
+        let last_cause = RefCell::new(String::new());
+        let (retries, micros, last_cause) = (&retries, &micros, &last_cause);
         let deliveries = stream::iter(posts).map(|(head, body)| async move {
             let (mut request, due) = (Vec::new(), Instant::now());
             raw::fill_request(&mut request, head, &body.bytes);
@@ -147,6 +148,7 @@ impl Fleet {
                 if !error.is::<io::Error>() || due.elapsed() > DELIVERY_MAX {
                     return Err(error);
                 }
+                last_cause.replace(format!(", the last after: {error:#}"));
                 retries.set(retries.get() + 1);
                 sleep(Duration::from_millis(draw_below(turn, retries.get(), RETRY_MILLIS_MAX))).await;
             }
@@ -158,7 +160,8 @@ impl Fleet {
         let [devices, rate, retries] =
             [devices, (devices as f64 / seconds) as u64, retries.get()].map(HumanCount);
         Ok(format!(
-            "{devices} devices in {seconds:.1} s, {rate} a second; p50 {p50_ms:.0}, p99 {p99_ms:.0} ms; {retries} retries"
+            "{devices} devices in {seconds:.1} s, {rate} a second; p50 {p50_ms:.0}, p99 {p99_ms:.0} ms; {retries} retries{}",
+            last_cause.borrow()
         ))
     }
 
@@ -173,7 +176,7 @@ impl Fleet {
             let (mut stream, mut reply) = (self.tls.connect(name, plain).await?, Vec::with_capacity(1024));
             match raw::exchange(&mut stream, request, &mut reply).await? {
                 true => Ok(()),
-                false => Err(anyhow!(io::Error::other(String::from_utf8_lossy(&reply)))),
+                false => Err(anyhow!(io::Error::other(String::from_utf8_lossy(&reply).replace("\r\n", " ")))),
             }
         };
         timeout(ATTEMPT_MAX, attempt).await.map_err(io::Error::from)?
