@@ -25,6 +25,12 @@ pub fn allow_many_connections() -> Result<()> {
     Ok(setrlimit(Resource::Nofile, files)?)
 }
 
+/// For many connections in one task. Tokio lets a task do 128 operations a turn and wakes the rest in
+/// reverse, which starves those in the middle and would show as the server's latency.
+pub fn fairly<F: Future>(connections: F) -> impl Future<Output = F::Output> {
+    tokio::task::coop::unconstrained(connections)
+}
+
 /// `head` is a [`Client::write_head`].
 pub fn fill_request(request: &mut Vec<u8>, head: &str, body: &[u8]) {
     request.clear();
@@ -91,7 +97,7 @@ pub async fn replay(client: &Client, bodies: &[Body], pace: Pace) -> Result<Repo
         anyhow::Ok(())
     };
     // One deadline for all, since a timer for each request is part of the cost to avoid.
-    let all = timeout(duration + pace.patience, try_join_all((0..pace.connections).map(connection)));
+    let all = timeout(duration + pace.patience, fairly(try_join_all((0..pace.connections).map(connection))));
     all.await.context("a request was never acknowledged")??;
 
     let (sent, micros) = (&bodies[..sent.get()], micros.into_inner());

@@ -154,7 +154,7 @@ impl Fleet {
             }
             Ok(micros.borrow_mut().record(due.elapsed().as_micros() as u64)?)
         });
-        deliveries.buffer_unordered(self.connections).try_collect::<()>().await?;
+        raw::fairly(deliveries.buffer_unordered(self.connections).try_collect::<()>()).await?;
         let seconds = started.elapsed().as_secs_f64();
         let Latency { p50_ms, p99_ms, .. } = Latency::of(&micros.borrow());
         let [devices, rate, retries] =
