@@ -15,7 +15,7 @@ run: build-embedded
 test:
 	$(CARGO) test --locked --workspace --exclude penstock-cluster --no-default-features
 
-# Needs Python 3.11 or later with venv, curl, openssl, and what `test-cluster` needs. The load generator is built as
+# Needs Python 3.11 or later with venv, curl, openssl, npm, Chromium, and what `test-cluster` needs. The load generator is built as
 # `test` builds it, and the program as `test-cluster` does, so after those two nothing is compiled.
 test-tools:
 	$(CARGO) test --locked --workspace --exclude penstock-cluster --no-default-features --test load --no-run

@@ -1,6 +1,7 @@
 //! Statistics of fields, by time and label.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
@@ -47,6 +48,15 @@ pub(crate) fn too_large(message: impl ToString) -> ApiError {
 
 fn too_long() -> ApiError {
     too_large(format!("the answer is over {} MiB; ask for fewer rows or functions", REPLY_BYTES_MAX >> 20))
+}
+
+/// An average month or year would give intervals that start in the middle of a day.
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    let mut units = text.split(|letter: char| !letter.is_alphabetic());
+    if units.any(|unit| unit == "M" || unit.starts_with("month") || unit.starts_with('y')) {
+        return Err("months and years vary in length; use days, as in 30d, or m for minutes".into());
+    }
+    parse_duration(text)
 }
 
 async fn aggregate(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<Response> {
@@ -137,7 +147,7 @@ impl Asked {
         let function_keys = params.take_with("fn", |text| parse_list(text, FUNCTIONS_MAX))?;
         let function_keys = function_keys.unwrap_or_else(|| vec!["count".into()]);
         let functions = function_keys.iter().map(|name| name.parse().map_err(ApiError::invalid));
-        let every = params.take_with("every", parse_duration)?.map(|every| every.as_nanos() as i64);
+        let every = params.take_with("every", parse_interval)?.map(|every| every.as_nanos() as i64);
         let label_keys = params.take_with("by", |text| parse_list(text, LABELS_MAX))?.unwrap_or_default();
         let label = |key: &String| match key.as_str() {
             "device" => Label::Device,

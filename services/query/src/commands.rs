@@ -96,7 +96,7 @@ async fn erase(
         wait(node, targets, is_stored).await
     };
     within(FLUSH_WAIT, "the delete, which will still be carried out,", hidden).await?;
-    tracing::info!(?device, "erased a device's events");
+    tracing::info!(?device, first = time.first, last = time.last, "erased a device's events");
     Ok(json_response(StatusCode::OK, &json!({"deleted": true})))
 }
 

@@ -114,8 +114,15 @@ impl Run for Delete {
         let place =
             server.namespace().await.map(|name| format!(" in the namespace {name:?}")).unwrap_or_default();
         let what = format!("all events and files of the device {device:?}{period}{place}");
+        // Only for the wording: a token that may erase may be unable to read.
+        let known =
+            server.fetch::<serde_json::Value>(server.get(&["devices"])?.query(&[("device", &device)])).await;
+        let is_unknown = known.is_ok_and(|list| list["devices"][0].is_null());
         self.confirmation.ask(&format!("erase {what}"))?;
         server.send(request).await?;
+        if is_unknown {
+            return say(format_args!("There were no events of the device {device:?}{place}; check its id."));
+        }
         say(format_args!("Erased {what}."))
     }
 }

@@ -192,7 +192,8 @@ async fn delete_erases_exactly_the_named_device_and_compact_removes_it() {
     let delete = async |args: &[&str]| Outcome::of(client(server.url(), &["delete"]).args(args), "y\n").await;
     delete(&["a/b+\t c"]).await.fails_with("--yes");
     assert_eq!(run(&server, "aggregate").await.items(), [json!({"count": 2})]);
-    delete(&["a/b+\t c", "--yes"]).await.ok();
+    assert!(delete(&["a/b+ d", "--yes"]).await.ok().out.starts_with("There were no events"));
+    assert!(delete(&["a/b+\t c", "--yes"]).await.ok().out.starts_with("Erased"));
     run(&server, "compact").await.ok();
     let mut stored = Vec::new();
     for row in run(&server, "inspect").await.items().iter().filter(|row| row["holds"] == "events") {

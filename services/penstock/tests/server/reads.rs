@@ -98,6 +98,7 @@ async fn bad_parameters_are_explained() {
         ("aggregate?fn=p101", "is not a function"),
         ("aggregate?by=time", "by=tags.time"),
         ("aggregate?every=0s", "above zero"),
+        ("aggregate?every=1M", "months and years vary"),
         ("devices?silent_for=long", "a duration"),
     ];
     for (path, expected) in cases {

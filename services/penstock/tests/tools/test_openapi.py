@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-# A rule makes the server call a URL, and a stream never ends.
-LEFT_OUT = ("/v1/rules", "/v1/stream")
+# A rule makes the server call a URL, a stream never ends, and schemathesis cannot write protobuf.
+LEFT_OUT = ("/v1/rules", "/v1/stream", "/v1/prometheus/read")
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
 
