@@ -77,7 +77,8 @@ impl Client {
         let loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         ensure!(loopback, "{url} is not on this machine: give a URL such as http://127.0.0.1:8080");
         let http = reqwest::Client::builder().no_proxy().redirect(Policy::none()).read_timeout(SILENCE_MAX);
-        let http = http.tls_certs_only(certificate);
+        // Before the server closes an idle connection, which could meet the next request.
+        let http = http.tls_certs_only(certificate).pool_idle_timeout(Duration::from_secs(15));
         Ok(Self { http: http.build()?, url: url.trim_end_matches('/').into(), token: None, place: None })
     }
 

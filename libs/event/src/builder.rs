@@ -23,6 +23,8 @@ struct Dictionary {
     /// A hash beside each number, so that growing reads no strings.
     entries: HashTable<(u32, u32)>,
     hasher: RandomState,
+    /// Fleets report in turns, and sorted runs list the same series, so one text often follows another again.
+    expected: usize,
 }
 
 /// The table takes bits from both ends of a hash.
@@ -33,6 +35,10 @@ fn spread(hash: u32) -> u64 {
 impl Dictionary {
     #[inline]
     fn intern(&mut self, texts: &mut Texts, text: &str) -> u32 {
+        if self.expected < texts.len() && texts.bytes(self.expected) == text.as_bytes() {
+            self.expected += 1;
+            return self.expected as u32 - 1;
+        }
         let hash = self.hasher.hash_one(text.as_bytes()) as u32;
         let is_same =
             |&(other, number): &(u32, u32)| other == hash && texts.bytes(number as usize) == text.as_bytes();
@@ -41,7 +47,9 @@ impl Dictionary {
             texts.push(text);
             (hash, texts.len() as u32 - 1)
         };
-        entry.or_insert_with(add).get().1
+        let number = entry.or_insert_with(add).get().1;
+        self.expected = number as usize + 1;
+        number
     }
 }
 

@@ -81,11 +81,18 @@ impl SeriesKey {
             key.push(SEPARATOR);
             key.push_str(value);
         }
-        if memchr::memchr_iter(SEPARATOR as u8, key.as_bytes()).count() != 1 + 2 * tags.len() {
+        if separator_count(key.as_bytes()) != 1 + 2 * tags.len() {
             return Err(EventError::Nul);
         }
         Ok(Series(key))
     }
+}
+
+/// `memchr` would go byte by byte through much of so short a text.
+fn separator_count(key: &[u8]) -> usize {
+    let in_chunk =
+        |chunk: &[u8]| usize::from(chunk.iter().map(|&byte| u8::from(byte == SEPARATOR as u8)).sum::<u8>());
+    key.chunks(255).map(in_chunk).sum()
 }
 
 fn check_name(what: &'static str, name: &str) -> Result<(), EventError> {

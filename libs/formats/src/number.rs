@@ -57,8 +57,24 @@ impl Plain {
     }
 }
 
+/// Gives where the digits end. Eight at a time, since a loop over each would guess that end wrongly.
 #[inline(always)]
 fn push_digits(bytes: &[u8], mut at: usize, number: &mut u64) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    const SHIFTS: [u64; 9] = [1, 10, 100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 100_000_000];
+    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+        let word = u64::from_le_bytes(*chunk) ^ (ONES * u64::from(b'0'));
+        let count = ((word | word.wrapping_add(ONES * (0x7f - 9))) & (ONES << 7)).trailing_zeros() / 8;
+        let digits = word.unbounded_shl(64 - 8 * count);
+        let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+        let eight = (fours & 0xffff) * 10_000 + (fours >> 32);
+        *number = number.wrapping_mul(SHIFTS[count as usize]).wrapping_add(eight);
+        at += count as usize;
+        if count < 8 {
+            return at;
+        }
+    }
     while let Some(digit @ 0..=9) = bytes.get(at).map(|byte| byte.wrapping_sub(b'0')) {
         *number = number.wrapping_mul(10).wrapping_add(digit.into());
         at += 1;
@@ -66,24 +82,12 @@ fn push_digits(bytes: &[u8], mut at: usize, number: &mut u64) -> usize {
     at
 }
 
-/// A whole number with no sign, read eight digits at a time: a Unix time has up to 19.
+/// A whole number with no sign, such as a Unix time.
 #[inline]
 pub(crate) fn long_digits(text: &str) -> Option<i64> {
-    const ONES: u64 = u64::from_le_bytes([1; 8]);
-    let (chunks, rest) = text.as_bytes().as_chunks::<8>();
-    let mut number = 0u64;
-    for chunk in chunks {
-        let word = u64::from_le_bytes(*chunk);
-        let digits = word.wrapping_sub(ONES * u64::from(b'0'));
-        if (digits | word.wrapping_add(ONES * u64::from(0x7f - b'9'))) & (ONES << 7) != 0 {
-            return None;
-        }
-        let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
-        let fours = (pairs * 100 + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-        number = number.wrapping_mul(100_000_000).wrapping_add((fours & 0xffff) * 10_000 + (fours >> 32));
-    }
-    let is_whole =
-        push_digits(rest, 0, &mut number) == rest.len() && (1..=EXACT_DIGITS_MAX).contains(&text.len());
+    let mut number = 0;
+    let is_whole = push_digits(text.as_bytes(), 0, &mut number) == text.len()
+        && (1..=EXACT_DIGITS_MAX).contains(&text.len());
     number.try_into().ok().filter(|_| is_whole)
 }
 

@@ -1,5 +1,7 @@
 //! Decides what to merge next, from a head and the time alone.
 
+use std::ops::Range;
+
 use penstock_event::TimeRange;
 
 use crate::windows::{SHARED_WINDOW_EVENTS, may_share};
@@ -7,6 +9,8 @@ use crate::{Delete, Head, REJECTS_AGE_MAX, Run, Shelf};
 
 /// A merge holds a decoded block of each input, so this is about 36 MB.
 const INPUTS_MAX: usize = 64;
+/// A device's latest costs a block of each run. With fewer events that is nothing, and with more a merge is dear.
+const CHEAP_LATEST_EVENTS: Range<u64> = 500..16_000;
 /// Deletes live in the head, which must stay small.
 const PENDING_DELETES_MAX: usize = 256;
 
@@ -96,7 +100,11 @@ pub(crate) fn plan(head: &Head, archive: &[Run], conditions: &Conditions) -> Opt
 
 fn choose_from_head<'a>(head: &'a Head, shelf: Shelf, conditions: &Conditions) -> Option<&'a [Run]> {
     let runs = head.runs(shelf);
-    let count_min = if conditions.urgency == Urgency::Settled { 2 } else { conditions.merge_runs };
+    let count_min = match (conditions.urgency, shelf, runs.iter().map(|run| run.events).sum()) {
+        (Urgency::Settled, ..) => 2,
+        (_, Shelf::Latest, events) if CHEAP_LATEST_EVENTS.contains(&events) => conditions.merge_runs.min(4),
+        _ => conditions.merge_runs,
+    };
     // Events move on into windows, while the other shelves keep their one run here.
     let left_by_compaction = usize::from(shelf != Shelf::Events);
     if conditions.must_rewrite(runs, shelf, head)

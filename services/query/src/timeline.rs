@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use penstock_api::Result;
 use penstock_event::Batch;
-use penstock_flow::compute_for;
+use penstock_flow::{Charge, compute_for};
 use penstock_runs::{Order, Pager, Piece, Position, RunError, Shelf};
 
 use crate::choice::Choice;
@@ -20,8 +20,8 @@ const SLICE_GROWTH: usize = 8;
 const PAGED_SLICES_MAX: usize = 4;
 /// For a reader that wants everything. An answer that fits needs no temporary file.
 const FIRST_SLICE_EVENTS: usize = 32 * 1024;
-/// An export that has begun would rather wait than break off; under the 30 s that proxies allow a silent reply.
-const MEMORY_PATIENCE: Duration = Duration::from_secs(15);
+/// With no room to deal in after this, a read pages on: slower, but an export that has begun must not break off.
+const MEMORY_PATIENCE: Duration = Duration::from_secs(1);
 
 enum Method {
     Paging { pager: Pager, slices_left: Option<usize> },
@@ -56,10 +56,13 @@ impl Timeline {
     /// Never empty. Its batch has every event that ties with one of its rows, as [`Position::after`] needs.
     pub async fn next(&mut self) -> Result<Option<Piece>> {
         loop {
-            if matches!(&self.method, Some(Method::Paging { pager, slices_left: Some(0) }) if !pager.is_finished())
+            if let Some(Method::Paging { pager, slices_left: Some(left @ 0) }) = &mut self.method
+                && !pager.is_finished()
             {
-                self.method = None;
-                self.method = Some(Method::Dealing(self.dealer().await?));
+                *left = PAGED_SLICES_MAX;
+                if let Ok(memory) = self.snapshot.read.reserve(dealer::MEMORY_BYTES, MEMORY_PATIENCE).await {
+                    self.method = Some(Method::Dealing(self.dealer(memory).await?));
+                }
             }
             let slice = match self.next_slice().await {
                 Ok(Some(slice)) => slice,
@@ -109,9 +112,8 @@ impl Timeline {
         Method::Paging { pager, slices_left }
     }
 
-    async fn dealer(&mut self) -> Result<Dealer> {
+    async fn dealer(&mut self, memory: Charge) -> Result<Dealer> {
         let filter = &self.snapshot.read.filter;
-        let memory = self.snapshot.read.reserve(dealer::MEMORY_BYTES, MEMORY_PATIENCE).await?;
         let onward = |position: &Position| filter.within(self.order.onward_from(position.time()));
         let filter = self.position.as_ref().map_or_else(|| filter.clone(), onward);
         Ok(Dealer::new(self.snapshot.clone(), filter, self.choice.clone(), self.order, memory).await?)

@@ -36,6 +36,8 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// A hint that it will not be read soon.
+    fn uncache(&self) {}
 }
 
 impl dyn DiskFile {
@@ -98,6 +100,11 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn uncache(&self) {
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
     }
 }
 

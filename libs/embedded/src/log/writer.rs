@@ -142,7 +142,9 @@ impl Writer {
     fn write_frames(&mut self) -> Result<(Place, Bytes)> {
         self.roll_back()?;
         if let Some(full) = self.active.as_ref().filter(|active| active.end.position >= self.segment_bytes) {
-            self.seal(full.end.segment)?;
+            let number = full.end.segment;
+            self.seal(number)?;
+            self.uncache(number - 1);
         }
         let active = match self.active.take() {
             Some(active) => active,
@@ -204,6 +206,13 @@ impl Writer {
             self.shared.index.lock().segments.entry(segment).or_default().sealed = true;
         }
         Ok(())
+    }
+
+    /// Workers are past it by now. Its pages serve the next writes, and push no rows out of the kernel's cache.
+    fn uncache(&self, segment: u64) {
+        if let Ok(file) = self.shared.disk.open(&segment::path(&self.shared.folder, segment)) {
+            file.uncache();
+        }
     }
 
     fn begin_segment(&mut self) -> Result<Active> {

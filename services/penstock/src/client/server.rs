@@ -74,7 +74,9 @@ impl ServerFlags {
             .default_headers(HeaderMap::from_iter([(AUTHORIZATION, bearer)]))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_MAX.min(self.timeout))
-            .read_timeout(self.timeout);
+            .read_timeout(self.timeout)
+            // Before the server closes an idle connection, which could meet the request after a prompt.
+            .pool_idle_timeout(Duration::from_secs(15));
         if is_loopback(&url) {
             http = http.no_proxy();
         }

@@ -184,7 +184,7 @@ async fn csv_is_safe_in_a_spreadsheet_and_reads_back() {
 #[tokio::test]
 async fn an_export_of_many_slices_is_in_order_though_devices_share_their_times() {
     const DEVICES: usize = 6000;
-    let server = start(&[]).await;
+    let server = start(&["--memory-bytes=256MiB"]).await;
     let (client, padding) = (server.admin(), "x".repeat(2000));
     for turn in [1, 3, 0, 2] {
         let mut body = String::new();
@@ -202,6 +202,17 @@ async fn an_export_of_many_slices_is_in_order_though_devices_share_their_times()
     }
     let rare = pages(client, "/v1/events?where=n in (9000, 23998, 23999)&fields=n&limit=2", "events").await;
     assert_eq!(column(&rare, "/values/n"), json!([9000, 23998, 23999]));
+
+    // Exports that have stopped halfway hold all the room there is to sort in.
+    let mut stopped = Vec::new();
+    for _ in 0..3 {
+        let (mut export, mut bytes) =
+            (client.request(Method::GET, "/v1/events?format=ndjson").send().await.unwrap(), 0);
+        while bytes < 25 << 20 {
+            bytes += export.chunk().await.unwrap().unwrap().len();
+        }
+        stopped.push(export);
+    }
 }
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
