@@ -7,6 +7,7 @@
 mod digest;
 mod error;
 mod garbage;
+mod handover;
 mod head;
 mod merge;
 mod notes;
@@ -24,6 +25,7 @@ mod writer;
 
 pub use digest::REJECTS_AGE_MAX;
 pub use error::{Result, RunError};
+pub use handover::Handover;
 pub use head::{Checkpoint, Delete, Epoch, Head, Shelf};
 pub use merge::{Merge, Merged};
 pub use owner::Owner;

@@ -9,7 +9,7 @@ use penstock_codec::Stream;
 use penstock_event::{Batch, Builder};
 use tokio::sync::watch;
 
-use crate::{Checkpoint, Head};
+use crate::{Checkpoint, Handover, Head};
 
 /// Holds its head, so that a reader takes both as one snapshot and no flush can fall between them.
 pub struct Tail {
@@ -59,6 +59,7 @@ pub struct LiveTail {
     pub tail: RwLock<Tail>,
     /// The offset of the tail's end, or `None` once the worker has let go of the partition.
     pub progress: watch::Sender<Option<Offset>>,
+    pub handover: Handover,
 }
 
 impl LiveTail {
@@ -81,7 +82,7 @@ impl LiveTails {
 
     pub fn publish(&self, partition: PartitionId, tail: Tail) -> Arc<LiveTail> {
         let progress = watch::Sender::new(Some(tail.end.offset));
-        let live = Arc::new(LiveTail { tail: RwLock::new(tail), progress });
+        let live = Arc::new(LiveTail { tail: RwLock::new(tail), progress, handover: Handover::default() });
         self.0.lock().insert(partition, live.clone());
         live
     }

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use parking_lot::Mutex;
 use penstock_api::Node;
 use penstock_backend::{BackendError, Call, PartitionId, Result, Topic};
-use penstock_codec::{Stream, encode_records};
+use penstock_codec::{Record, RecordBody, Stream, encode_records};
 use penstock_event::{Batch, Builder, DeviceKey, Selection};
 use penstock_flow::{Charge, compute_for};
 use tokio::sync::oneshot;
@@ -127,10 +127,10 @@ impl Appender {
     async fn append_together(&self, lane: Lane, mut group: Vec<Waiting>) {
         let batches: Vec<Batch> =
             group.iter_mut().map(|waiting| std::mem::take(&mut waiting.batch)).collect();
-        let (now, batch_bytes) = (self.node.clock.now(), self.batch_bytes);
+        let (node, batch_bytes) = (self.node.clone(), self.batch_bytes);
         let bytes = batches.iter().map(Batch::memory_bytes).sum();
         let records = compute_for(lane.topic.namespace, bytes, move || {
-            records_of(lane, joined(batches), batch_bytes, now)
+            records_of(&node, lane, joined(batches), batch_bytes)
         })
         .await;
         let (count, bytes) = (records.len(), records.iter().map(|(_, record)| record.len()).sum::<usize>());
@@ -167,16 +167,21 @@ pub(crate) fn joined(batches: Vec<Batch>) -> Batch {
     )
 }
 
-fn records_of(lane: Lane, batch: Batch, batch_bytes: usize, now: i64) -> Vec<(PartitionId, Bytes)> {
+fn records_of(node: &Node, lane: Lane, batch: Batch, batch_bytes: usize) -> Vec<(PartitionId, Bytes)> {
     let pieces = match lane.partition {
         Some(_) if batch.memory_bytes() <= batch_bytes => vec![(0, batch)],
         Some(_) => batch.gather_within(Selection::whole((0..batch.len() as u32).collect()), batch_bytes),
         None => batch.gather_within(batch.rows_by_partition(lane.topic.partition_count), batch_bytes),
     };
-    let mut records = Vec::with_capacity(pieces.len());
+    let (mut records, arrival) = (Vec::with_capacity(pieces.len()), node.clock.now());
     for (number, piece) in pieces {
         let partition = lane.topic.partition(lane.partition.unwrap_or(number as u16));
-        encode_records(lane.stream, &piece, now, &mut |record| records.push((partition, record)));
+        let start = records.len();
+        encode_records(lane.stream, &piece, arrival, &mut |record| records.push((partition, record)));
+        if let ([(_, encoded)], Some(live)) = (&records[start..], node.live_tails.get(partition)) {
+            let (memory_bytes, body) = (piece.memory_bytes(), RecordBody::Rows(lane.stream, piece));
+            live.handover.offer(encoded.clone(), Record { arrival, body }, memory_bytes);
+        }
     }
     records
 }

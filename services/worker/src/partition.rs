@@ -117,7 +117,9 @@ impl Partition<'_> {
         }
         let mut end =
             Checkpoint { offset: record.offset.next(), checksum: checksum_of(&record.bytes), ..before };
-        let body = match Record::decode(&record.bytes) {
+        let decoded =
+            self.live.handover.take(&record.bytes).map_or_else(|| Record::decode(&record.bytes), Ok);
+        let body = match decoded {
             Ok(decoded) => {
                 end.arrival = decoded.arrival;
                 Some(decoded.body)

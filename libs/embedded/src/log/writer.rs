@@ -100,6 +100,8 @@ impl Writer {
         for append in appends.drain(..) {
             let _ = append.reply.send(outcome.clone());
         }
+        // Only now, so that senders' next requests arrive while these records are being read.
+        self.wake_cursors();
     }
 
     /// Turns appends into frames. One that names a missing partition is refused whole, and alone.
@@ -179,8 +181,13 @@ impl Writer {
         }
         index.synced = Place { segment, position };
         index.segments.entry(segment).or_default().file_bytes = position.into();
-        let Some(group) = recent else { return };
-        index.recent.push(start, group);
+        if let Some(group) = recent {
+            index.recent.push(start, group);
+        }
+    }
+
+    fn wake_cursors(&self) {
+        let mut index = self.shared.index.lock();
         let watched = self.next_offsets.keys().filter_map(|&id| index.partition(id).ok()?.grown.clone());
         let watched: Vec<_> = watched.collect();
         drop(index);
