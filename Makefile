@@ -33,6 +33,10 @@ build:
 build-embedded:
 	$(CARGO) build $(PROGRAMS) --no-default-features
 
+.PHONY: dist
+dist: build
+	deploy/dist.sh $(PENSTOCK) $(TARGET)/dist
+
 .PHONY: demo
 demo: build-embedded
 	@$(LOADTEST) demo --binary $(PENSTOCK) $(ARGS)

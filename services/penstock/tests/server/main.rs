@@ -23,6 +23,7 @@ mod remote_read;
 mod rules;
 mod sender;
 mod settings;
+mod stored;
 mod streams;
 mod tokens;
 mod writing;

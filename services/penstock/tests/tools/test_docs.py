@@ -1,10 +1,13 @@
-"""Runs the examples of the pages about writing."""
+"""Runs the examples of the README and the manual."""
 
 import os
 import re
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
+from conftest import BINARY
 
 DOCS = Path(__file__).parents[4] / "docs"
 
@@ -13,14 +16,50 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
-def run_shell(page, server, folder):
+def run_shell(page, server, folder, **more):
     variables = {
         "PENSTOCK_URL": server.url,
-        "PENSTOCK_TOKEN": server.token(),
+        "PENSTOCK_TOKEN": server.token(scopes=["read", "write", "manage"]),
+        "PATH": f"{Path(BINARY).resolve().parent}:{os.environ['PATH']}",
         "PENSTOCK_ADMIN_TOKEN": server.admin_token,
-    }
-    command = ["sh", "-euc", "\n".join(examples(page, "sh"))]
+    } | more
+    script = "\n".join(examples(page, "sh")).replace("http://127.0.0.1:8080", server.url)
+    command = ["sh", "-euc", script]
     return subprocess.check_output(command, env=os.environ | variables, cwd=folder, text=True, timeout=60)
+
+
+def test_the_quick_start(server, tmp_path):
+    printed = run_shell("../README.md", server, tmp_path)
+    assert '"accepted":1' in printed and '"motor.rpm"' in printed and '"mean":21.5' in printed
+    assert (tmp_path / "month.parquet").read_bytes().endswith(b"PAR1")
+
+
+def test_reading(server, tmp_path):
+    server.request("POST", "/v1/events", data="env,device=pump-1,site=north temp=31.5,battery=5")
+    printed = run_shell("reading.md", server, tmp_path)
+    assert printed.count('"temp":31.5') == 2 and '"p95":31.5' in printed and '"rejects":[]' in printed
+    assert (tmp_path / "month.parquet").read_bytes().endswith(b"PAR1")
+
+
+@pytest.mark.parametrize(
+    ("page", "reply"),
+    [("erasure.md", '"compacted":true'), ("rules.md", "whsec_"), ("limits.md", '"rate_limit":10')],
+)
+def test_administration(server, tmp_path, page, reply):
+    token = server.request("POST", "/v1/namespaces/default/tokens", json={"scopes": ["write"]}).json()
+    printed = run_shell(page, server, tmp_path, TOKEN_ID=token["id"])
+    assert reply in printed and '"error"' not in printed
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall("^#+ (.+)", target.read_text().lower(), re.MULTILINE)
+                anchors = [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
+                assert anchor in anchors, f"{page.name}: {path}#{anchor}"
 
 
 def test_sending_with_curl(server, tmp_path):
