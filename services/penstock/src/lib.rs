@@ -8,6 +8,7 @@ mod config;
 mod confirm;
 mod listener;
 mod logging;
+mod memory;
 mod process;
 mod serve;
 
@@ -41,7 +42,10 @@ enum Command {
 
 pub fn run() -> Result<ExitCode> {
     let command = config::parse::<Cli>()?.command;
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .on_thread_park(memory::release_if_due)
+        .enable_all()
+        .build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),

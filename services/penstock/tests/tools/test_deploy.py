@@ -218,9 +218,8 @@ def test_the_gateway_sends_every_route_to_a_role_that_serves_it(tools, start_ser
     gateway, log = f"http://127.0.0.1:{port}", tmp_path / "nginx.log"
 
     def status(url, method, path):
-        return requests.request(
-            method, url + re.sub(r"\{\w+}", "a%2Fb", path), timeout=WAIT_SECONDS
-        ).status_code
+        path = re.sub(r"\{\w+}", "a%2Fb", path.replace("{asset}", "main.js"))
+        return requests.request(method, url + path, timeout=WAIT_SECONDS).status_code
 
     command = [tools / "nginx", "-e", "stderr", "-c", config]
     with running(command, log, lambda: status(gateway, "GET", "/ready") == 200):
