@@ -12,7 +12,7 @@ use penstock_event::{Batch, Selection, TimeRange};
 use crate::notes::{self, Note, Noted};
 use crate::run::{BlockEntry, part_key, run_name};
 use crate::run_store::CALLS_AT_ONCE;
-use crate::{Epoch, Result, Run, RunStore};
+use crate::{Epoch, Result, Run, RunError, RunStore};
 
 /// A row is built in memory and written within one deadline.
 const ROW_BYTES_MAX: usize = 4 * 1024 * 1024;
@@ -117,6 +117,10 @@ impl Writer {
         self.noted.extend(rows.iter().map(|(key, _)| key.clone().into()));
         if !self.noted.is_empty() {
             notes::write(runs, *partition, &self.note.column(*epoch), &self.noted).await?;
+            // A later owner may have read this note before it was written, and would delete it unseen.
+            if runs.head(*partition).await?.epoch != *epoch {
+                return Err(RunError::Fenced(*partition));
+            }
         }
         let put = |(key, cells)| async move {
             runs.store.put_blocks(&RowKey::new(partition.namespace, key), cells).await

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::RwLock;
 use penstock_backend::{BackendError, Guarded, Result, RowKey, Store, Swap, Version};
+use tokio::sync::Semaphore;
 
 use self::cells::GuardedCache;
 use self::reopening::Reopening;
@@ -20,11 +21,16 @@ use crate::disk::Disk;
 use crate::lock::FolderLock;
 
 const KEY_BYTES_MAX: usize = 200;
+/// Each takes a thread. Hundreds, when many partitions flush together, would leave their heaps behind in pieces.
+const JOBS_AT_ONCE: usize = 16;
 
 pub struct FolderStore {
     /// Blocking jobs outlive dropped calls. Each holds this for reading, so that closing can wait for them.
     files: Arc<RwLock<Option<Files>>>,
     guarded_cache: Arc<GuardedCache>,
+    /// Apart, so that no read waits behind syncs.
+    reads: Arc<Semaphore>,
+    writes: Arc<Semaphore>,
     _lock: Arc<FolderLock>,
 }
 
@@ -38,19 +44,25 @@ impl FolderStore {
         let guarded_cache = cells::guarded_cache();
         let cells = Reopening::open(folder.join("cells"), guarded_cache.clone())?;
         let files = Files { cells, rows: Rows::open(folder.join("rows"), disk)? };
-        Ok(Self { files: Arc::new(RwLock::new(Some(files))), guarded_cache, _lock: lock })
+        let [reads, writes] = [(); 2].map(|()| Arc::new(Semaphore::new(JOBS_AT_ONCE)));
+        Ok(Self { files: Arc::new(RwLock::new(Some(files))), guarded_cache, reads, writes, _lock: lock })
     }
 
     async fn blocking<T: Send + 'static>(
         &self,
+        places: &Arc<Semaphore>,
         row: &RowKey,
         job: impl FnOnce(&Files, &RowKey) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         check_key(&row.key)?;
         let (files, row) = (self.files.clone(), row.clone());
-        let outcome = tokio::task::spawn_blocking(move || match &*files.read() {
-            Some(files) => job(files, &row),
-            None => Err(BackendError::Unavailable("the store is closed".into())),
+        let place = places.clone().acquire_owned().await;
+        let outcome = tokio::task::spawn_blocking(move || {
+            let _place = place;
+            match &*files.read() {
+                Some(files) => job(files, &row),
+                None => Err(BackendError::Unavailable("the store is closed".into())),
+            }
         });
         outcome.await.map_err(|cause| BackendError::unavailable("use the store", cause))?
     }
@@ -77,55 +89,69 @@ fn check_key(key: &str) -> Result<()> {
 impl Store for FolderStore {
     async fn put_cell(&self, row: &RowKey, column: &str, value: Bytes) -> Result<()> {
         let column = column.to_owned();
-        self.blocking(row, move |files, row| files.cells.with(|cells| cells.put(row, &column, &value))).await
+        self.blocking(&self.writes, row, move |files, row| {
+            files.cells.with(|cells| cells.put(row, &column, &value))
+        })
+        .await
     }
 
     async fn get_cell(&self, row: &RowKey, column: &str) -> Result<Option<Bytes>> {
         let column = column.to_owned();
-        self.blocking(row, move |files, row| files.cells.with(|cells| cells.get(row, &column))).await
+        self.blocking(&self.reads, row, move |files, row| files.cells.with(|cells| cells.get(row, &column)))
+            .await
     }
 
     async fn page_cells(&self, row: &RowKey, after: &str, limit: usize) -> Result<Vec<(String, Bytes)>> {
         let after = after.to_owned();
-        self.blocking(row, move |files, row| files.cells.with(|cells| cells.page(row, &after, limit))).await
+        self.blocking(&self.reads, row, move |files, row| {
+            files.cells.with(|cells| cells.page(row, &after, limit))
+        })
+        .await
     }
 
     async fn delete_cell(&self, row: &RowKey, column: &str) -> Result<()> {
         let column = column.to_owned();
-        self.blocking(row, move |files, row| files.cells.with(|cells| cells.delete(row, &column))).await
+        self.blocking(&self.writes, row, move |files, row| {
+            files.cells.with(|cells| cells.delete(row, &column))
+        })
+        .await
     }
 
     async fn delete_cells(&self, row: &RowKey) -> Result<()> {
-        self.blocking(row, |files, row| files.cells.with(|cells| cells.delete_row(row))).await
+        self.blocking(&self.writes, row, |files, row| files.cells.with(|cells| cells.delete_row(row))).await
     }
 
     async fn get_guarded(&self, row: &RowKey) -> Result<Option<Guarded>> {
         match self.guarded_cache.get(row) {
             Some(cell) => Ok(cell),
-            None => self.blocking(row, |files, row| files.cells.with(|cells| cells.get_guarded(row))).await,
+            None => {
+                self.blocking(&self.reads, row, |files, row| files.cells.with(|cells| cells.get_guarded(row)))
+                    .await
+            }
         }
     }
 
     async fn swap_guarded(&self, row: &RowKey, expected: Version, value: Bytes) -> Result<Swap> {
-        self.blocking(row, move |files, row| {
+        self.blocking(&self.writes, row, move |files, row| {
             files.cells.with(|cells| cells.swap_guarded(row, expected, &value))
         })
         .await
     }
 
     async fn delete_guarded(&self, row: &RowKey) -> Result<()> {
-        self.blocking(row, |files, row| files.cells.with(|cells| cells.delete_guarded(row))).await
+        self.blocking(&self.writes, row, |files, row| files.cells.with(|cells| cells.delete_guarded(row)))
+            .await
     }
 
     async fn put_blocks(&self, row: &RowKey, blocks: Vec<Bytes>) -> Result<()> {
-        self.blocking(row, move |files, row| files.rows.put(row, &blocks)).await
+        self.blocking(&self.writes, row, move |files, row| files.rows.put(row, &blocks)).await
     }
 
     async fn get_block(&self, row: &RowKey, index: u32) -> Result<Option<Bytes>> {
-        self.blocking(row, move |files, row| files.rows.get(row, index)).await
+        self.blocking(&self.reads, row, move |files, row| files.rows.get(row, index)).await
     }
 
     async fn delete_blocks(&self, row: &RowKey) -> Result<()> {
-        self.blocking(row, |files, row| files.rows.delete(row)).await
+        self.blocking(&self.writes, row, |files, row| files.rows.delete(row)).await
     }
 }

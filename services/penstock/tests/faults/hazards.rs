@@ -98,7 +98,7 @@ async fn a_slow_writers_row_is_swept_though_it_lands_after_the_sweep() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn rows_that_a_fenced_owner_writes_after_the_takeover_are_swept() {
+async fn a_fenced_owner_writes_no_row_under_a_note_that_came_too_late() {
     let (world, former) = started().await;
     let note = former.link.hold_next("put_cell");
     former.write_numbers([1]).await;
@@ -109,7 +109,7 @@ async fn rows_that_a_fenced_owner_writes_after_the_takeover_are_swept() {
     note.open();
     pass(1).await;
     drop(former);
-    assert!(world.stored_rows().len() > rows.len());
+    assert_eq!(world.stored_rows(), rows);
     rightful.compact().await;
     world.assert_only_named_rows().await;
 }

@@ -166,7 +166,14 @@ impl Log for Link {
     }
 
     async fn append(&self, records: Vec<(PartitionId, Bytes)>) -> Result<()> {
-        self.call("append", async move |to| to.log.append(records).await).await
+        let append = async move |to: Arc<Embedded>| {
+            let outcome = to.log.append(records).await;
+            // The log wakes cursors after it answers, and the clock must not leap first. It refuses this after that.
+            let nowhere = Topic { namespace: NamespaceId::CATALOG, partition_count: 1 }.partition(0);
+            to.log.append(vec![(nowhere, Bytes::new())]).await.unwrap_err();
+            outcome
+        };
+        self.call("append", append).await
     }
 
     async fn offsets(&self, edge: Edge, partitions: &[PartitionId]) -> Result<Vec<Offset>> {
