@@ -129,6 +129,7 @@ impl Serve {
             biased;
             Some(()) = OptionFuture::from(log_meter.map(|meter| self.embedded.watch_storage(&node, meter))) => {}
             () = process.run(listener) => tracing::info!("stopped"),
+            () = crate::memory::release_while_pressed(&node.budget) => {}
             () = drain_on_signal => tracing::warn!("stopped at once; all that was acknowledged is in the log"),
         }
         Ok(())
