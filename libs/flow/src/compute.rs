@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::sync::LazyLock;
 
 use penstock_backend::NamespaceId;
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::sync::Semaphore;
 
 use crate::tenants::Tenants;
@@ -18,6 +19,19 @@ const UNQUEUED_BYTES_MAX: usize = 32 * 1024;
 static CORES: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores()));
 /// Each namespace has only a few jobs in line for the cores, so a long queue delays only its own.
 static TURNS: LazyLock<Tenants<Semaphore>> = LazyLock::new(|| Tenants::new(|| Semaphore::new(2 * cores())));
+
+/// The same few threads take every job. Passed among all those that wait for IO, jobs left freed memory in each
+/// one's heap: several times the budget in all.
+static POOL: LazyLock<Runtime> = LazyLock::new(|| {
+    let pool = Builder::new_current_thread().max_blocking_threads(cores()).thread_name("compute").build();
+    pool.expect("a runtime with no drivers needs nothing from the system")
+});
+
+fn pool() -> Handle {
+    let own = Handle::current();
+    // A test's paused clock waits only for the jobs of its own runtime.
+    if own.runtime_flavor() == RuntimeFlavor::CurrentThread { own } else { POOL.handle().clone() }
+}
 
 fn cores() -> usize {
     std::thread::available_parallelism().map_or(2, NonZero::get)
@@ -45,7 +59,7 @@ pub async fn compute_for<T: Send + 'static>(
         return work();
     }
     let core = CORES.acquire().await;
-    let job = tokio::task::spawn_blocking(move || {
+    let job = pool().spawn_blocking(move || {
         let _core = core;
         work()
     });

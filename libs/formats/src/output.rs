@@ -82,6 +82,11 @@ fn write_series(out: &mut Vec<u8>, series: Series) -> [Range<usize>; 2] {
 #[inline]
 pub fn write_json_value(out: &mut Vec<u8>, value: Value<'_>) {
     match value {
+        // Many readings are whole, and an integer prints in a third of the time.
+        Value::Float(number) if f64::from(number as i32).to_bits() == number.to_bits() => {
+            out.extend_from_slice(itoa::Buffer::new().format(number as i32).as_bytes());
+            out.extend_from_slice(b".0");
+        }
         Value::Float(number) if number.is_finite() => {
             out.extend_from_slice(zmij::Buffer::new().format_finite(number).as_bytes());
         }

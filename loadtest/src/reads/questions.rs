@@ -7,8 +7,8 @@ use super::truth::{FIELD, HOUR_NANOS, Truth};
 use crate::bench::{Figure, Peer};
 use crate::trucks::{DEVICE_PREFIX, FIELDS, KIND};
 
-/// Penstock's largest page.
-pub const FLEET_MAX: u64 = 100_000;
+/// About as many trucks as fit the bytes of one page.
+pub const FLEET_MAX: u64 = 50_000;
 /// The finest time that all the servers keep.
 const MILLI_NANOS: i64 = 1_000_000;
 

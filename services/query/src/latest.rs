@@ -1,5 +1,6 @@
 //! The newest value of each field of each series, by event time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use axum::Router;
@@ -29,7 +30,7 @@ const LIST: &str = "series";
 const FORMATS: [(&str, Option<Format>); 3] =
     [("json", None), ("csv", Some(Format::Csv)), ("parquet", Some(Format::Parquet))];
 /// Copied out of a round at a time.
-const CHUNK_SERIES: usize = 4096;
+const CHUNK_SERIES: usize = 16 * 1024;
 
 pub(crate) fn routes() -> Router<Arc<Query>> {
     Router::new().route("/v1/latest", get(latest))
@@ -142,14 +143,26 @@ impl Reader {
         while !page.is_full()
             && let Some(chunk) = self.peek(page.items_left).await?
         {
-            let written;
-            (written, page) =
-                compute_for(self.read.namespace(), 4 * chunk.values.memory_bytes(), move || {
-                    (write_series(&mut page.out, &chunk), page)
+            let (count, bytes, chunk) =
+                (chunk.values.len(), 2 * chunk.values.memory_bytes(), Arc::new(chunk));
+            let write = |rows: Range<usize>| {
+                let chunk = chunk.clone();
+                compute_for(self.read.namespace(), bytes, move || {
+                    let mut out = Vec::with_capacity(bytes);
+                    (write_series(&mut out, &chunk, rows.clone()), rows.len(), out)
                 })
-                .await;
-            page.items_left -= written;
-            self.taken += written;
+            };
+            // Most of the work, so it takes two cores.
+            let halves = tokio::join!(write(0..count / 2), write(count / 2..count));
+            page.out.reserve(halves.0.2.len() + halves.1.2.len() + 64);
+            for (written, wanted, out) in <[_; 2]>::from(halves) {
+                page.out.extend_from_slice(&out);
+                page.items_left -= written;
+                self.taken += written;
+                if written < wanted {
+                    break;
+                }
+            }
             last = Some(self.round.values.series_of(self.rows[self.taken - 1] as usize).key().to_owned());
         }
         let has_more = self.has_more().await?;
@@ -158,11 +171,17 @@ impl Reader {
 }
 
 /// Ends each with a comma, and says how many it wrote.
-fn write_series(out: &mut Vec<u8>, chunk: &Folded) -> usize {
+fn write_series(out: &mut Vec<u8>, chunk: &Folded, rows: Range<usize>) -> usize {
     let (values, times) = (chunk.values.rows(), chunk.value_times.rows());
     // Most values share the time of the one before.
     let (mut time, mut time_text) = (None, Vec::new());
-    write_rows(out, chunk.values.len(), |out, row| {
+    let mut names = vec![Vec::new(); values.columns().len()];
+    for (name, column) in names.iter_mut().zip(values.columns()) {
+        write_json(name, &column.name);
+        name.extend_from_slice(br#":{"time":""#);
+    }
+    write_rows(out, rows.len(), |out, index| {
+        let row = rows.start + index;
         let series = chunk.values.series_of(row);
         out.extend_from_slice(br#"{"device":"#);
         write_json(out, series.device());
@@ -177,15 +196,14 @@ fn write_series(out: &mut Vec<u8>, chunk: &Folded) -> usize {
         }
         out.pop_if(|last| *last == b',');
         out.extend_from_slice(br#"},"values":{"#);
-        for ((name, value), (_, value_time)) in values.values(row).zip(times.cells(row)) {
+        for ((column, value), (_, value_time)) in values.cells(row).zip(times.cells(row)) {
             if let Value::Signed(nanos) = value_time
                 && time.replace(nanos) != Some(nanos)
             {
                 time_text.clear();
                 write_rfc3339(&mut time_text, nanos);
             }
-            write_json(out, name);
-            out.extend_from_slice(br#":{"time":""#);
+            out.extend_from_slice(&names[column]);
             out.extend_from_slice(&time_text);
             out.extend_from_slice(br#"","value":"#);
             write_json_value(out, value);
