@@ -108,8 +108,11 @@ impl Inspector {
             };
             let asked = question.partitions.lock().clone().into_iter().map(|partition| (partition, time));
             let (asked, timeout) = (partition_list(environment, asked)?, self.offsets_timeout);
+            let topic = environment.topic(first.namespace);
             self.ask(permit, "read offsets", move |consumer| {
-                concrete(&consumer.offsets_for_times(asked, timeout)?)
+                let found = consumer.offsets_for_times(asked, timeout).and_then(|list| concrete(&list));
+                // librdkafka 2.16 goes on looking for a leader that has left, unless it is asked about the topic.
+                found.inspect_err(|_| drop(consumer.fetch_metadata(Some(&topic), timeout / 2)))
             })
             .await
         });
