@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from conftest import BINARY
 
 DOCS = Path(__file__).parents[4] / "docs"
