@@ -33,8 +33,11 @@ fn pool() -> Handle {
     if own.runtime_flavor() == RuntimeFlavor::CurrentThread { own } else { POOL.handle().clone() }
 }
 
-fn cores() -> usize {
-    std::thread::available_parallelism().map_or(2, NonZero::get)
+/// Asked once, since the answer comes from reading files.
+pub fn cores() -> usize {
+    static COUNT: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(2, NonZero::get));
+    *COUNT
 }
 
 /// Runs `work`, which handles about `bytes` of data and does no IO. Such jobs take turns as one namespace would.

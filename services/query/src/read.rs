@@ -135,9 +135,7 @@ impl Read {
             TimeRange { first: caller.namespace.oldest_kept(query.node.clock.now()), ..TimeRange::ALL };
         let place = query.reads.enter(&caller.namespace).await?;
         let mut memory = query.node.budget.charge_to(caller.namespace.id);
-        if !memory.grow(READ_BYTES, WAIT_MAX).await {
-            return Err(ApiError::overloaded("the server has no memory to spare for this read"));
-        }
+        Self::grow(&mut memory, READ_BYTES, WAIT_MAX).await?;
         METRICS.reads.with_label_values(&[&caller.namespace.name]).inc();
         Ok(Self {
             query,

@@ -1,12 +1,11 @@
 //! Reads partitions in no particular order, on every core.
 
-use std::num::NonZero;
 use std::sync::{Arc, LazyLock};
 
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use penstock_event::{Batch, Builder, Fields, Filter};
-use penstock_flow::compute_for;
+use penstock_flow::{compute_for, cores};
 use penstock_runs::{Result, Shelf, Source, Step, Sweep};
 
 use crate::choice::Choice;
@@ -18,9 +17,7 @@ const SWEEPS_AT_ONCE_MAX: usize = 8;
 type Work<T> = Arc<dyn Fn(Step) -> Result<T> + Send + Sync>;
 
 /// One more than the cores, so that one sweep fetches while the others decode.
-pub(crate) static SWEEPS_AT_ONCE: LazyLock<usize> = LazyLock::new(|| {
-    (std::thread::available_parallelism().map_or(2, NonZero::get) + 1).min(SWEEPS_AT_ONCE_MAX)
-});
+pub(crate) static SWEEPS_AT_ONCE: LazyLock<usize> = LazyLock::new(|| (cores() + 1).min(SWEEPS_AT_ONCE_MAX));
 
 /// What `work` makes of each step. Read it without long pauses: a sweep that waits for a core keeps its turn.
 pub(crate) fn scan<T: Send + 'static>(

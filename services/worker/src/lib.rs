@@ -14,7 +14,6 @@ mod tail_pool;
 mod trimmer;
 mod upkeep;
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,7 +84,7 @@ pub struct Worker {
 impl Worker {
     pub fn new(node: Arc<Node>, leases: Arc<dyn Leases>, settings: Settings) -> Result<Arc<Self>> {
         metrics::declare();
-        let cores = std::thread::available_parallelism().map_or(2, NonZero::get);
+        let cores = penstock_flow::cores();
         Ok(Arc::new(Self {
             reader: node.log.reader()?,
             tails: TailPool::new(settings.tail_bytes, &node.budget),
