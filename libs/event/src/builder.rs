@@ -1,12 +1,9 @@
 //! Fills a batch, from single events or from other batches.
 
 use std::cmp::Reverse;
-use std::hash::BuildHasher;
 use std::ops::Range;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-
+use crate::dictionary::Dictionary;
 use crate::{Batch, Column, EventError, Series, Spill, Texts, Value, ValueType, is_same_name};
 
 pub const FIELD_NAME_BYTES_MAX: usize = 1024;
@@ -15,43 +12,9 @@ pub const EVENT_BYTES_MAX: usize = 160 * 1024;
 /// Covers a column's header and a number, or a spilled value's hash.
 const FIELD_OVERHEAD_BYTES: usize = 80;
 const INLINE_TEXT_BYTES_MAX: usize = 64 * 1024;
+/// Covers most devices.
+const USUAL_FIELDS: usize = 8;
 const NONE: u32 = u32::MAX;
-
-/// Numbers the distinct strings of a [`Texts`] that is kept elsewhere.
-#[derive(Default)]
-struct Dictionary {
-    /// A hash beside each number, so that growing reads no strings.
-    entries: HashTable<(u32, u32)>,
-    hasher: RandomState,
-    /// Fleets report in turns, and sorted runs list the same series, so one text often follows another again.
-    expected: usize,
-}
-
-/// The table takes bits from both ends of a hash.
-fn spread(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
-}
-
-impl Dictionary {
-    #[inline]
-    fn intern(&mut self, texts: &mut Texts, text: &str) -> u32 {
-        if self.expected < texts.len() && texts.bytes(self.expected) == text.as_bytes() {
-            self.expected += 1;
-            return self.expected as u32 - 1;
-        }
-        let hash = self.hasher.hash_one(text.as_bytes()) as u32;
-        let is_same =
-            |&(other, number): &(u32, u32)| other == hash && texts.bytes(number as usize) == text.as_bytes();
-        let entry = self.entries.entry(spread(hash), is_same, |&(hash, _)| spread(hash));
-        let add = || {
-            texts.push(text);
-            (hash, texts.len() as u32 - 1)
-        };
-        let number = entry.or_insert_with(add).get().1;
-        self.expected = number as usize + 1;
-        number
-    }
-}
 
 struct Field {
     /// For each value type.
@@ -85,6 +48,17 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// With room for a usual event, which spares a request of one from growing each list step by step.
+    pub fn for_single_events() -> Self {
+        let mut builder = Self::default();
+        builder.field_names.reserve(USUAL_FIELDS, 16 * USUAL_FIELDS);
+        builder.field_numbers.reserve(USUAL_FIELDS);
+        builder.fields.reserve(USUAL_FIELDS);
+        builder.staged.reserve(USUAL_FIELDS);
+        builder.batch.columns.reserve(USUAL_FIELDS);
+        builder
+    }
+
     /// The events so far.
     pub fn batch(&self) -> &Batch {
         &self.batch
@@ -104,7 +78,7 @@ impl Builder {
         let rows = batch.len().max(1);
         let share = |so_far: usize| so_far * count / rows;
         let series_count = share(batch.series_keys.len());
-        self.series.entries.reserve(series_count, |&(hash, _)| spread(hash));
+        self.series.reserve(series_count);
         batch.series_keys.reserve(series_count, share(batch.series_keys.joined().len()));
         batch.arrivals.reserve(series_count);
         batch.series_numbers.reserve(count);
@@ -170,12 +144,33 @@ impl Builder {
                 false => self.batch.columns[column].push_word(row, word),
             }
         }
-        let number = self.series_number(series.key(), 0);
-        self.batch.series_numbers.push(number);
-        self.batch.times.push(time);
+        self.end_row(series, time);
         std::mem::swap(&mut self.staged, &mut self.previous);
         self.discard();
         Ok(())
+    }
+
+    /// Where the values of the last event that was committed went, in the order that they were set.
+    pub fn last_columns(&self) -> Vec<usize> {
+        let column = |staged: &Staged| self.fields[staged.field as usize].columns[staged.value_type as usize];
+        self.previous.iter().map(|staged| column(staged) as usize).collect()
+    }
+
+    /// Adds an event with the bits of a number for each of `columns`, which [`Builder::last_columns`] gave.
+    #[inline]
+    pub fn push_numbers(&mut self, series: Series<'_>, time: i64, columns: &[usize], words: &[u64]) {
+        let row = self.batch.len() as u32;
+        for (&column, &word) in columns.iter().zip(words) {
+            self.batch.columns[column].push_word(row, word);
+        }
+        self.end_row(series, time);
+    }
+
+    #[inline]
+    fn end_row(&mut self, series: Series<'_>, time: i64) {
+        let number = self.series_number(series.key(), 0);
+        self.batch.series_numbers.push(number);
+        self.batch.times.push(time);
     }
 
     pub fn append(&mut self, source: &Batch) {

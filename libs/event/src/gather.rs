@@ -1,6 +1,7 @@
 //! Copies chosen rows into new batches, at a cost linear in the values however sparse they are.
 
-use crate::{Batch, Column, DeviceKey, Texts};
+use crate::keys::partitions_of;
+use crate::{Batch, Column, Series, Texts};
 
 /// Rows of a batch, each at most once, in a chosen order and cut into pieces.
 #[derive(Clone, Debug, Default)]
@@ -57,8 +58,7 @@ impl Batch {
 
     /// One piece for each partition, in the order of arrival.
     pub fn rows_by_partition(&self, partition_count: u16) -> Selection {
-        let partition = |series: crate::Series| DeviceKey::of(series.device()).partition(partition_count);
-        let partitions: Vec<u16> = self.all_series().map(partition).collect();
+        let partitions = partitions_of(self.all_series().map(Series::device), partition_count);
         let partition_of = |row: u32| partitions[self.series_numbers[row as usize] as usize].into();
         Selection::grouped(0..self.len() as u32, partition_count.into(), partition_of)
     }

@@ -19,6 +19,7 @@
 mod batch;
 mod builder;
 mod column;
+mod dictionary;
 mod error;
 mod filter;
 mod gather;

@@ -29,17 +29,29 @@ impl<'a> Series<'a> {
 
     #[inline]
     pub fn device(self) -> &'a str {
-        // A plain loop: device ids are too short for a vector search to pay.
-        &self.0[..self.0.bytes().position(|byte| byte == SEPARATOR as u8).unwrap_or(self.0.len())]
+        self.parts().next().unwrap_or_default()
     }
 
     pub fn kind(self) -> &'a str {
-        self.0.split(SEPARATOR).nth(1).unwrap_or_default()
+        self.parts().nth(1).unwrap_or_default()
     }
 
+    #[inline]
     pub fn tags(self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let mut parts = self.0.split(SEPARATOR).skip(2);
+        let mut parts = self.parts().skip(2);
         std::iter::from_fn(move || parts.next().zip(parts.next()))
+    }
+
+    /// A plain loop: the parts are too short for `split`, with its two calls for each, to pay.
+    #[inline]
+    fn parts(self) -> impl Iterator<Item = &'a str> {
+        let mut rest = Some(self.0);
+        std::iter::from_fn(move || {
+            let text = rest?;
+            let end = text.bytes().position(|byte| byte == SEPARATOR as u8).unwrap_or(text.len());
+            rest = text.get(end + 1..);
+            Some(&text[..end])
+        })
     }
 }
 
@@ -72,6 +84,7 @@ impl SeriesKey {
         }
         let key = &mut self.0;
         key.clear();
+        key.reserve(length);
         key.push_str(device);
         key.push(SEPARATOR);
         key.push_str(kind);

@@ -73,7 +73,7 @@ impl Texts {
     }
 }
 
-/// Equality with no call to `memcmp`, for names of 4 to 16 bytes.
+/// Equality with no call to `memcmp`, for most names of up to 32 bytes.
 #[inline(always)]
 pub fn is_same_name(left: &[u8], right: &[u8]) -> bool {
     fn ends_agree<const N: usize>(left: &[u8], right: &[u8]) -> bool {
@@ -83,6 +83,8 @@ pub fn is_same_name(left: &[u8], right: &[u8]) -> bool {
         && match left.len() {
             4..8 => ends_agree::<4>(left, right),
             8..=16 => ends_agree::<8>(left, right),
+            17..=32 => ends_agree::<16>(left, right),
+            1 => left[0] == right[0],
             _ => left == right,
         }
 }

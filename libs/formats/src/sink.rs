@@ -1,6 +1,7 @@
 //! Where every format's records end up: in the batch, or among the rejects.
 
 use std::fmt;
+use std::ops::Range;
 
 use penstock_event::{Builder, EVENT_BYTES_MAX, EventError, SeriesKey};
 
@@ -12,7 +13,7 @@ use crate::time::rfc3339;
 use crate::{BodyError, Context, Decoded, Format, WriteParams};
 
 /// After this many events, their size tells how much room the rest need.
-const SAMPLE_EVENTS: usize = 8;
+pub(crate) const SAMPLE_EVENTS: usize = 8;
 /// Bounds the waste where the first events mislead. Past it, growing costs little for each event.
 const RESERVED_EVENTS_MAX: usize = 4096;
 /// Names can take far more room in a batch than in a body: a long prefix or kind is sent once and stored with
@@ -87,7 +88,7 @@ impl<'a> Sink<'a> {
             context: *context,
             clock: Clock::new(params),
             findings: Findings::default(),
-            builder: Builder::default(),
+            builder: Builder::for_single_events(),
             place: Place::default(),
             body,
             key: SeriesKey::default(),
@@ -154,12 +155,23 @@ impl<'a> Sink<'a> {
     /// Call before giving the builder a record's values. Rejects the record if there is no room for it.
     #[inline]
     pub fn admits(&mut self, device: &str) -> bool {
-        let name_bytes = self.column_bytes + self.builder.batch().series_keys().joined().len();
-        if name_bytes > self.name_bytes_max {
+        let has_room = self.has_room();
+        if !has_room {
             let message = "the request has too many different field names and series for its size";
             self.reject(LIMIT, Some(device), format_args!("{message}; send fewer records at a time"));
         }
-        name_bytes <= self.name_bytes_max
+        has_room
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.column_bytes + self.builder.batch().series_keys().joined().len() <= self.name_bytes_max
+    }
+
+    /// Whether [`Sink::admits`] and [`Sink::commit`] would take a record whose series and values are sound.
+    #[inline]
+    pub fn has_no_objection(&self, span: &Range<usize>, time: i64) -> bool {
+        self.has_room() && self.context.allowed.contains(time) && !self.body.is_damaged_at(span)
     }
 
     /// `message` is only formatted if the reject is kept.

@@ -2,7 +2,7 @@ use penstock_event::testing::{batch_of, distinct_by_time, events_of, random_even
 use penstock_formats::{JsonEvents, Splitter};
 use rand::prelude::*;
 
-use crate::{params, read};
+use crate::{params, read, summary};
 
 #[test]
 fn what_a_read_returns_can_be_written_back() {
@@ -40,6 +40,42 @@ fn floats_are_read_as_the_standard_library_reads_them() {
             let batch = read("device=a", &body).unwrap().batch;
             assert_eq!(batch.columns()[0].words(), [text.parse::<f64>().unwrap().to_bits()], "{body}");
         }
+    }
+}
+
+/// Lines like an earlier one take a quicker way, which a line alone never does.
+#[test]
+fn a_line_among_many_like_it_is_read_as_it_is_alone() {
+    let models = [
+        "m,device=pump-1,site=north t=21.5,n=3i,rpm=-900 1714557600000000000",
+        "m,site=é,host=a,floor=a-value-of-well-over-thirty-two-bytes t=0.125,bad=nan  1714557600",
+        "m t=1,t=2,n=-0 1714557600000",
+        "m t=1 1714557600",
+    ];
+    let changes =
+        ["", "7", "0", "-", ".", "i", "e3", ",", "=", "\\", " ", "\t", "\0", "é", "#", "99999999999999999"];
+    let (rng, long) = (&mut StdRng::seed_from_u64(4), "x".repeat(1100));
+    for _ in 0..400 {
+        let (model, query) =
+            (models.choose(rng).unwrap(), ["", "device=pump-1", "kind=k&precision=ns"].choose(rng).unwrap());
+        let query = format!("format=line&{query}");
+        let mut lines = vec![model.to_string(); 100];
+        for line in lines.iter_mut().skip(12).step_by(6) {
+            let at = line.floor_char_boundary(rng.random_range(0..=line.len()));
+            let end = line.ceil_char_boundary(at + rng.random_range(0..2));
+            let change = if rng.random_ratio(1, 30) { &long } else { *changes.choose(rng).unwrap() };
+            line.replace_range(at..end, change);
+        }
+        // Arrival times count up within a body.
+        let outcomes = |body: &str, offset| {
+            let outcomes = summary(&read(&query, body).unwrap(), offset).into_iter();
+            outcomes.map(|outcome| outcome.split("now+").next().unwrap().to_owned())
+        };
+        let mut alone: Vec<String> =
+            (0..).zip(&lines).flat_map(|(offset, line)| outcomes(line, offset)).collect();
+        alone.sort_by_key(|outcome| outcome.starts_with('!'));
+        let body = lines.join(["\n", "\r\n"].choose(rng).unwrap());
+        assert_eq!(outcomes(&body, 0).collect::<Vec<_>>(), alone, "{query} {body}");
     }
 }
 

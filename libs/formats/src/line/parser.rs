@@ -1,147 +1,58 @@
-//! InfluxDB line protocol: `measurement[,tag=value...] field=value[,field=value...] [timestamp]`.
+//! Cuts a line into its measurement, tags, fields and timestamp.
 
 use std::cmp::Ordering;
 
 use penstock_event::Value;
 
-use crate::clock::{TimeError, narrow};
-use crate::keys::{Keys, UNRANKED, is_about_drives};
-use crate::mapper::{LineParts, Mapper};
+use crate::find;
+use crate::keys::Keys;
 use crate::number::{self, Plain};
 use crate::record::{ENTRIES_MAX, Record, Span, TEXT};
-use crate::rejects::{Quoted, SYNTAX, TIME};
-use crate::sink::Sink;
-use crate::{Format, TimeKey, find};
 
+/// Room for this many from the start spares a request of one line from growing its lists.
+const USUAL_KEYS: usize = 12;
 const ESCAPED_IN_MEASUREMENTS: &[char] = &[',', ' ', '\\'];
 const ESCAPED_IN_KEYS: &[char] = &[',', ' ', '=', '\\'];
 const ESCAPED_IN_STRINGS: &[char] = &['"', '\\'];
 
 #[derive(Clone, Copy)]
-struct Field<'a> {
-    key: &'a str,
+pub(super) struct Field<'a> {
+    pub key: &'a str,
     /// Less a string's quotes or an integer's suffix.
-    text: &'a str,
+    pub text: &'a str,
     /// For a string, only the type.
-    value: Value<'static>,
+    pub value: Value<'static>,
 }
 
 /// What is wrong, and the text that it is said of.
 #[derive(Clone, Copy)]
-struct Fault<'a>(&'static str, &'a str);
+pub(super) struct Fault<'a>(pub &'static str, pub &'a str);
 
 /// Reads one line after another. Its texts still have their escapes.
 #[derive(Default)]
-struct Parser<'a> {
-    text: &'a str,
-    at: usize,
-    measurement: &'a str,
-    tags: Vec<(&'a str, &'a str)>,
-    fields: Vec<Field<'a>>,
-    timestamp: &'a str,
-    has_escapes: bool,
+pub(super) struct Parser<'a> {
+    pub text: &'a str,
+    pub at: usize,
+    pub measurement: &'a str,
+    pub tags: Vec<(&'a str, &'a str)>,
+    pub fields: Vec<Field<'a>>,
+    pub timestamp: &'a str,
+    pub has_escapes: bool,
     /// The keys of earlier lines by their place, tags first. Most lines repeat them, and comparing beats
     /// searching.
     known_keys: Vec<&'a str>,
     /// Whether every key of this line was at its known place.
-    has_known_keys: bool,
+    pub has_known_keys: bool,
     /// A string was still open at the end of the text.
-    ran_out: bool,
-}
-
-/// Whether the first line of `text` is well formed.
-pub(crate) fn is_line(text: &str) -> bool {
-    let mut parser = Parser { text, ..Parser::default() };
-    parser.find_line() && parser.line().is_ok() && parser.timestamp.bytes().all(|byte| byte <= b'9')
-}
-
-/// The end of the last whole line, or 0. A string that runs to the end of the text may go on, unless
-/// `is_all`.
-pub(crate) fn last_line_end(text: &str, is_all: bool) -> usize {
-    let (mut parser, mut end) = (Parser { text, ..Parser::default() }, 0);
-    while parser.find_line() {
-        if parser.line().is_err() {
-            parser.skip_line();
-        }
-        // A CR at the very end may be half of a CRLF.
-        if parser.at + 1 >= text.len() || parser.ran_out && !is_all {
-            break;
-        }
-        end = parser.at;
-    }
-    end
-}
-
-pub(crate) fn read(text: &str, sink: &mut Sink) {
-    let params = sink.params;
-    let keys = Keys::of(sink, Format::LineProtocol);
-    let mut parser = Parser { text, ..Parser::default() };
-    let (mut record, mut mapper) = (Record::new(""), Mapper::default());
-    let (mut device_tag, mut tag_count) = (None::<usize>, 0);
-    let fields_are_values = params.tag_keys.is_empty() && !matches!(params.time_key, TimeKey::Path(_));
-    while parser.find_line() {
-        let start = parser.at;
-        let outcome = parser.line();
-        if outcome.is_err() {
-            parser.skip_line();
-        }
-        sink.place.span = start..parser.at;
-        let has_new_keys = !parser.has_known_keys || tag_count != parser.tags.len();
-        if has_new_keys {
-            let ranks = parser.tags.iter().map(|(key, _)| keys.tag_role(key).device).zip(0..);
-            device_tag = ranks.filter(|&(rank, _)| rank != UNRANKED).min().map(|(_, index)| index);
-            tag_count = parser.tags.len();
-        }
-        let known_device = device_tag.map(|index| parser.tags[index].1).filter(|_| !parser.has_escapes);
-        if let Err(Fault(fault, text)) = outcome {
-            sink.reject(SYNTAX, known_device, format_args!("{} {fault}", Quoted(text)));
-            continue;
-        }
-        let time = match parser.timestamp {
-            "" => None,
-            _ if params.time_key == TimeKey::None => None,
-            text => match sink.clock.epoch(text).ok_or(TimeError::Unreadable).and_then(narrow) {
-                Ok(time) => Some(time),
-                Err(error) => {
-                    let fault = match error {
-                        TimeError::OutOfRange => "is outside the years 1678 to 2261; check precision",
-                        _ => "is not a number; escape spaces in names, and end each line with a newline",
-                    };
-                    sink.reject(TIME, known_device, format_args!("the timestamp {} {fault}", Quoted(text)));
-                    continue;
-                }
-            },
-        };
-        // The usual line, whose texts need no copy and whose fields are all values, goes straight to the
-        // builder.
-        let device = match known_device {
-            Some(_) if is_about_drives(parser.measurement) => None,
-            Some(named) => Some(named).filter(|named| sink.device_for(named) == *named),
-            None if parser.has_escapes || params.device_key.is_some() => None,
-            None => sink
-                .given_device()
-                .filter(|_| parser.fields.iter().all(|field| !keys.is_device_field(field.key))),
-        };
-        let Some(device) = device.filter(|_| fields_are_values) else {
-            let measurement = parser.fill(&mut record, keys);
-            mapper.emit(&record, Some(LineParts { measurement: record.get(measurement), time }), sink);
-            continue;
-        };
-        if !sink.admits(device) {
-            continue;
-        }
-        if let Some(index) = device_tag {
-            sink.findings.device_key.note(parser.tags.remove(index).0);
-        }
-        for field in &parser.fields {
-            let is_text = matches!(field.value, Value::Text(_));
-            sink.builder.set(field.key, if is_text { Value::Text(field.text) } else { field.value });
-        }
-        sink.commit(device, params.kind.as_deref().unwrap_or(parser.measurement), &mut parser.tags, time);
-    }
+    pub ran_out: bool,
 }
 
 impl<'a> Parser<'a> {
+    pub fn new(text: &'a str) -> Self {
+        let (tags, fields) = (Vec::with_capacity(USUAL_KEYS), Vec::with_capacity(USUAL_KEYS));
+        Self { text, tags, fields, known_keys: Vec::with_capacity(2 * USUAL_KEYS), ..Self::default() }
+    }
+
     #[inline(always)]
     fn peek(&self) -> u8 {
         self.text.as_bytes().get(self.at).copied().unwrap_or(b'\n')
@@ -149,7 +60,7 @@ impl<'a> Parser<'a> {
 
     /// Passes blank lines and comments. False at the end.
     #[inline]
-    fn find_line(&mut self) -> bool {
+    pub fn find_line(&mut self) -> bool {
         while let Some(byte) = self.text.as_bytes().get(self.at) {
             match byte {
                 b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
@@ -160,7 +71,7 @@ impl<'a> Parser<'a> {
         false
     }
 
-    fn skip_line(&mut self) {
+    pub fn skip_line(&mut self) {
         let rest = &self.text.as_bytes()[self.at..];
         self.at += memchr::memchr2(b'\n', b'\r', rest).unwrap_or(rest.len());
     }
@@ -218,7 +129,7 @@ impl<'a> Parser<'a> {
     }
 
     #[inline]
-    fn line(&mut self) -> Result<(), Fault<'a>> {
+    pub fn line(&mut self) -> Result<(), Fault<'a>> {
         self.tags.clear();
         self.fields.clear();
         (self.has_escapes, self.has_known_keys) = (false, true);
@@ -334,7 +245,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Copies the line without its escapes, and gives its measurement.
-    fn fill(&self, record: &mut Record, keys: Keys) -> Span {
+    pub fn fill(&self, record: &mut Record, keys: Keys) -> Span {
         record.clear();
         let store = |record: &mut Record, text: &str, escaped: &[char]| {
             let (start, mut rest) = (record.mark(), text);
