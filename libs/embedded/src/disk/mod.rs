@@ -36,8 +36,12 @@ pub trait DiskFile: Send + Sync {
     fn write(&self, position: u64, bytes: &[u8]) -> io::Result<()>;
     fn truncate(&self, length: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
-    /// A hint that it will not be read soon.
-    fn uncache(&self) {}
+    /// A hint that this much of its start will not be read soon.
+    fn uncache(&self, _length: u64) {}
+    /// Fills all of `buffer` from the kernel's cache, with no wait for the disk, or gives false.
+    fn read_cached(&self, _position: u64, _buffer: &mut [u8]) -> bool {
+        false
+    }
 }
 
 impl dyn DiskFile {
@@ -103,8 +107,15 @@ impl DiskFile for File {
     }
 
     #[cfg(target_os = "linux")]
-    fn uncache(&self) {
-        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+    fn uncache(&self, length: u64) {
+        let _ =
+            rustix::fs::fadvise(self, 0, std::num::NonZero::new(length.max(1)), rustix::fs::Advice::DontNeed);
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_cached(&self, position: u64, buffer: &mut [u8]) -> bool {
+        let (length, buffers) = (buffer.len(), &mut [io::IoSliceMut::new(buffer)]);
+        rustix::io::preadv2(self, buffers, position, rustix::io::ReadWriteFlags::NOWAIT) == Ok(length)
     }
 }
 

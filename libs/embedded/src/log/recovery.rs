@@ -73,7 +73,11 @@ fn recover_segment(
     }
 
     if position < length {
-        tracing::warn!(path = %path.display(), bytes = length - position, "cutting a write that a crash left unfinished");
+        let rest = scan.bytes(position, FRAME_HEADER_BYTES.min((length - position) as usize))?;
+        let is_padding = rest.is_some_and(|rest| rest.iter().all(|&byte| byte == 0));
+        if !is_padding {
+            tracing::warn!(path = %path.display(), position, "cutting a write that a crash left unfinished");
+        }
         file.truncate(position.into()).doing("truncate", path)?;
     }
     if synced_bytes != u32::MAX {

@@ -20,6 +20,14 @@ static SYNC_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
     metrics::durations("penstock_log_sync_seconds", help, &[]).with_label_values::<&str>(&[])
 });
 
+/// Zeros are written up to this far ahead. A sync then has no length or block map to record, and takes half the time.
+const PADDING_BYTES_MAX: u32 = 1 << 20;
+/// Beside a group of this size, that saving is less than the cost of writing its place twice.
+const PADDED_GROUP_BYTES_MAX: usize = 256 * 1024;
+/// Workers are past older writes. Their pages then serve the next, and push no rows out of the kernel's cache.
+const CACHED_BYTES: u32 = 32 << 20;
+const UNCACHE_STEP_BYTES: u32 = 1 << 20;
+
 pub enum Request {
     Append(Append),
     /// Writes live records again, under the offsets that they have.
@@ -53,6 +61,8 @@ struct Active {
     salt: Salt,
     /// Just past what is synced.
     end: Place,
+    /// Of the file, which holds zeros past `end`.
+    length: u32,
     /// A write failed, and may have left bytes past `end`.
     has_debris: bool,
 }
@@ -88,6 +98,8 @@ impl Writer {
             }
             self.append(&mut appends);
         }
+        // On failure, the next start does it.
+        let _ = self.cut_padding();
     }
 
     fn append(&mut self, appends: &mut Vec<Append>) {
@@ -144,9 +156,7 @@ impl Writer {
     fn write_frames(&mut self) -> Result<(Place, Bytes)> {
         self.roll_back()?;
         if let Some(full) = self.active.as_ref().filter(|active| active.end.position >= self.segment_bytes) {
-            let number = full.end.segment;
-            self.seal(number)?;
-            self.uncache(number - 1);
+            self.seal(full.end.segment)?;
         }
         let active = match self.active.take() {
             Some(active) => active,
@@ -157,7 +167,7 @@ impl Writer {
         let group = encode(&self.frames, start.position, active.salt);
 
         let _timer = SYNC_SECONDS.start_timer();
-        if let Err(error) = active.file.write(start.position.into(), &group).doing("write", &active.path) {
+        if let Err(error) = active.write(&group).doing("write", &active.path) {
             active.has_debris = true;
             self.roll_back()?;
             return Err(error);
@@ -167,6 +177,10 @@ impl Writer {
             let _ = active.file.truncate(start.position.into());
         })?;
         active.end.position += group.len() as u32;
+        let end = active.end;
+        if end.position / UNCACHE_STEP_BYTES > start.position / UNCACHE_STEP_BYTES {
+            self.uncache_behind(end);
+        }
         Ok((start, group.into()))
     }
 
@@ -202,23 +216,36 @@ impl Writer {
         if let Some(active) = self.active.as_mut().filter(|active| active.has_debris) {
             active.file.truncate(active.end.position.into()).doing("truncate", &active.path)?;
             halt_on_failure(&mut self.halted, active.file.sync(), &active.path)?;
-            active.has_debris = false;
+            (active.has_debris, active.length) = (false, active.end.position);
         }
         Ok(())
     }
 
+    fn cut_padding(&mut self) -> Result<()> {
+        if let Some(active) = &mut self.active {
+            active.has_debris |= active.length > active.end.position;
+        }
+        self.roll_back()
+    }
+
+    /// Recovery takes anything but frames in a sealed segment for damage.
     fn seal(&mut self, segment: u64) -> Result<()> {
         self.roll_back()?;
-        if self.active.take_if(|active| active.end.segment == segment).is_some() {
+        if self.active.as_ref().is_some_and(|active| active.end.segment == segment) {
+            self.cut_padding()?;
+            self.active = None;
             self.shared.index.lock().segments.entry(segment).or_default().sealed = true;
         }
         Ok(())
     }
 
-    /// Workers are past it by now. Its pages serve the next writes, and push no rows out of the kernel's cache.
-    fn uncache(&self, segment: u64) {
+    fn uncache_behind(&self, end: Place) {
+        let (segment, length) = match end.position.checked_sub(CACHED_BYTES) {
+            Some(length) => (end.segment, length),
+            None => (end.segment - 1, (self.segment_bytes + end.position).saturating_sub(CACHED_BYTES)),
+        };
         if let Ok(file) = self.shared.disk.open(&segment::path(&self.shared.folder, segment)) {
-            file.uncache();
+            file.uncache(length.into());
         }
     }
 
@@ -237,7 +264,23 @@ impl Writer {
         let mut index = index.lock();
         index.synced = end;
         index.segments.entry(end.segment).or_default().file_bytes = end.position.into();
-        Ok(Active { file, path, salt, end, has_debris: false })
+        Ok(Active { file, path, salt, end, length: end.position, has_debris: false })
+    }
+}
+
+impl Active {
+    fn write(&mut self, group: &[u8]) -> io::Result<()> {
+        let end = self.end.position + group.len() as u32;
+        self.file.write(self.end.position.into(), group)?;
+        if end <= self.length {
+            return Ok(());
+        }
+        // No more than the segment holds so far, so that a trickle of writes stays a trickle.
+        let padding =
+            if group.len() < PADDED_GROUP_BYTES_MAX { self.end.position.min(PADDING_BYTES_MAX) } else { 0 };
+        self.file.write(end.into(), &vec![0; padding as usize])?;
+        self.length = end + padding;
+        Ok(())
     }
 }
 

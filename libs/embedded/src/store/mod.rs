@@ -148,6 +148,12 @@ impl Store for FolderStore {
     }
 
     async fn get_block(&self, row: &RowKey, index: u32) -> Result<Option<Bytes>> {
+        // The hop to a blocking thread costs several times the copy of a cached block.
+        tokio::task::coop::consume_budget().await;
+        let cached = self.files.try_read().and_then(|files| files.as_ref()?.rows.get_cached(row, index));
+        if cached.is_some() {
+            return Ok(cached);
+        }
         self.blocking(&self.reads, row, move |files, row| files.rows.get(row, index)).await
     }
 

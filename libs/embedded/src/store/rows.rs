@@ -84,6 +84,15 @@ impl Rows {
         Ok(Some(block.into()))
     }
 
+    /// A sound block of an open row, if getting it takes no wait for the disk.
+    pub fn get_cached(&self, row: &RowKey, index: u32) -> Option<Bytes> {
+        let open_row = self.open_rows.get(row)?;
+        let entry = open_row.blocks.get(index as usize)?;
+        let mut block = vec![0; entry.length as usize];
+        let is_read = open_row.file.read_cached(entry.position, &mut block);
+        (is_read && crc32fast::hash(&block) == entry.checksum).then(|| block.into())
+    }
+
     pub fn delete(&self, row: &RowKey) -> Result<()> {
         let path = self.path(row);
         unless_missing(self.disk.remove(&path)).doing("remove", &path)?;

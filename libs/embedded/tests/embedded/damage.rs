@@ -31,9 +31,21 @@ fn flip(rig: &Rig, segment: usize, record: &str, before: usize) {
 async fn a_tail_cut_anywhere_is_dropped_and_writing_goes_on() {
     for lost_bytes in [1, 4, 5, FRAME_HEADER_BYTES + 3] {
         let rig = written(1 << 20, true).await;
-        rig.edit(&rig.segments()[0], |bytes| bytes.truncate(bytes.len() - lost_bytes));
+        rig.edit(&rig.segments()[0], |bytes| {
+            bytes.truncate(position_of("echo", bytes) + "echo".len() - lost_bytes)
+        });
         append(&*rig.log().await, FIRST, &["next"]).await.unwrap();
         assert_eq!(read_all(&*rig.log().await, FIRST).await, ["alpha", "bravo", "charlie", "delta", "next"]);
+    }
+}
+
+#[tokio::test]
+async fn the_zeros_ahead_of_the_last_write_go_at_a_clean_stop_and_after_a_crash() {
+    for crash in [false, true] {
+        let rig = written(1 << 20, crash).await;
+        rig.edit(&rig.segments()[0], |bytes| assert_eq!(bytes.ends_with(&[0]), crash));
+        assert_eq!(read_all(&*rig.log().await, FIRST).await, ["alpha", "bravo", "charlie", "delta", "echo"]);
+        rig.edit(&rig.segments()[0], |bytes| assert!(bytes.ends_with(b"echo")));
     }
 }
 
