@@ -9,4 +9,4 @@ mod table;
 
 pub use fold::{Folded, fold};
 pub use function::{Answer, Function};
-pub use table::{GROUPS_MAX, Label, Question, Row, Table, TooLarge};
+pub use table::{Label, Question, Row, Table, TooLarge};

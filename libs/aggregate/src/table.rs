@@ -10,7 +10,7 @@ use crate::summary::{Needs, Summary};
 use crate::{Answer, Function};
 
 /// About 60 MB in memory, and half of that as JSON.
-pub const GROUPS_MAX: usize = 250_000;
+const GROUPS_MAX: usize = 250_000;
 /// Percentiles, and texts for `first` and `last`, can outgrow any count of groups.
 const MEMORY_BYTES_MAX: usize = 160 << 20;
 /// Percentiles are exact up to this many numbers in all, which take 16 MB.
@@ -92,9 +92,24 @@ impl Question {
             };
             let into = first.rem_euclid(every);
             let last = first.saturating_add(every - 1 - into);
-            rows.start += rest.partition_point(|&time| time <= last);
+            rows.start += count_until(rest, last);
             Some((rows.start, Some(first.saturating_sub(into))))
         })
+    }
+}
+
+/// How many of the sorted `times` are at most `last`, which the first is. Devices report evenly, so a guess is
+/// usually right, where each probe of a search may miss the cache.
+fn count_until(times: &[i64], last: i64) -> usize {
+    let (first, end) = (times[0], times[times.len() - 1]);
+    if end <= last {
+        return times.len();
+    }
+    let share = last.abs_diff(first) as f64 / end.abs_diff(first) as f64;
+    let guess = ((share * (times.len() - 1) as f64) as usize).min(times.len() - 2);
+    match times[guess] <= last && last < times[guess + 1] {
+        true => guess + 1,
+        false => times.partition_point(|&time| time <= last),
     }
 }
 
@@ -105,40 +120,55 @@ impl Table {
 
     /// `stretches` follow each other, and each holds distinct events of one series in time order.
     pub fn add(&mut self, batch: &Batch, stretches: impl Iterator<Item = Range<usize>>) {
-        let (question, mut spans) = (&*self.question, Vec::<(Range<usize>, Group)>::new());
-        let no_labels = Labels::default();
+        let question = &*self.question;
+        // Rows of one series and interval, with the interval's start and a place in `labels`.
+        let (mut spans, mut labels) =
+            (Vec::<(Range<usize>, Option<i64>, usize)>::new(), Vec::<Labels>::new());
         for rows in stretches {
-            let (mut start, series) = (rows.start, batch.series_of(rows.start));
-            let labels = match question.by.as_slice() {
-                [] => no_labels.clone(),
-                by => by.iter().map(|label| label.of(series)).collect(),
-            };
+            let mut start = rows.start;
+            if labels.is_empty() || !question.by.is_empty() {
+                labels.push(question.by.iter().map(|label| label.of(batch.series_of(start))).collect());
+            }
             for (end, time) in question.intervals(batch.times(), rows) {
-                spans.push((start..end, Group { time, labels: labels.clone(), field: None }));
+                spans.push((start..end, time, labels.len() - 1));
                 start = end;
             }
         }
+        let Some(((first, ..), (last, ..))) = spans.first().zip(spans.last()) else { return };
+        // One key for every lookup, since making one for each span would cost more than adding its values.
+        let mut group = Group { time: None, labels: labels[0].clone(), field: None };
+        let mut update = |group: &mut Group, time, place: usize, change: &dyn Fn(&mut Summary)| {
+            group.time = time;
+            if !Arc::ptr_eq(&group.labels, &labels[place]) {
+                group.labels = labels[place].clone();
+            }
+            match self.groups.get_mut(group) {
+                Some(summary) => change(summary),
+                None => change(self.groups.entry(group.clone()).or_default()),
+            }
+        };
         if question.counts_events() {
-            return spans
-                .into_iter()
-                .for_each(|(rows, group)| self.groups.entry(group).or_default().count += rows.len() as u64);
+            for (rows, time, label) in &spans {
+                update(&mut group, *time, *label, &|summary| summary.count += rows.len() as u64);
+            }
+            return;
         }
-        let Some(((first, _), (last, _))) = spans.first().zip(spans.last()) else { return };
         let needs = Needs::of(&question.functions);
         for column in batch.columns().iter().filter(|column| question.fields.includes(&column.name)) {
             let (mut left, mut place) = (column.indexes_in(&(first.start..last.end)), 0);
-            let field = Some(Arc::from(column.name.as_str()));
+            group.field = Some(column.name.as_str().into());
             while !left.is_empty() {
                 // A search, so that a sparse column costs only its own values.
                 let row = column.row(left.start) as usize;
                 if spans[place].0.end <= row {
-                    place += spans[place..].partition_point(|(rows, _)| rows.end <= row);
+                    place += spans[place..].partition_point(|(rows, ..)| rows.end <= row);
                 }
-                let (rows, group) = &spans[place];
+                let (rows, time, label) = &spans[place];
                 let indexes = column.indexes_in(rows);
                 (left.start, place) = (indexes.end, place + 1);
-                let summary = self.groups.entry(Group { field: field.clone(), ..group.clone() }).or_default();
-                summary.add(batch, column, indexes, needs);
+                update(&mut group, *time, *label, &|summary| {
+                    summary.add(batch, column, indexes.clone(), needs)
+                });
             }
         }
     }
@@ -258,6 +288,17 @@ mod tests {
         let sketched = table(&batch, None, 22).unwrap();
         assert!(sketched.memory_bytes() < 100_000);
         assert!((median(sketched) / 50_000.5 - 1.0).abs() <= 0.0101);
+    }
+
+    #[test]
+    fn an_interval_ends_at_its_last_time_however_the_times_are_spread() {
+        for times in
+            [[0, 10, 20, 30, 40], [0, 1, 2, 3, 40], [0, 20, 20, 20, 40], [i64::MIN, 0, 0, 39, i64::MAX]]
+        {
+            for last in 0..50 {
+                assert_eq!(count_until(&times, last), times.iter().filter(|&&time| time <= last).count());
+            }
+        }
     }
 
     #[test]

@@ -1,6 +1,8 @@
 //! A column of integers as chunks: stretches of one series, each a first value and bit-packed deltas.
 
-use crate::wire::{Input, Result, ensure, pack, packed_bytes, put_ints, unpack, width_of};
+use multiversion::multiversion;
+
+use crate::wire::{GROUP, Input, Result, ensure, frame, pack, packed_bytes, put_ints, unpack};
 
 /// Limits how many rows one outlier widens, and how many a narrow read unpacks in vain.
 pub(crate) const CHUNK_ROWS_MAX: usize = 256;
@@ -36,18 +38,17 @@ fn deltas(chunk: &[i64]) -> impl ExactSizeIterator<Item = i64> {
 }
 
 /// First values; then, for chunks of more than one, smallest deltas, widths and packed deltas.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt"))]
 pub(crate) fn put_chunks(out: &mut Vec<u8>, values: &[i64], lengths: &[u32]) {
     if lengths.len() == values.len() {
         return put_ints(out, values.iter().copied());
     }
     put_ints(out, split(values, lengths).map(|chunk| chunk[0]));
     let long_chunks = split(values, lengths).filter(|chunk| chunk.len() > 1);
-    let frame = |chunk| {
-        let (min, max) =
-            deltas(chunk).fold((i64::MAX, i64::MIN), |(min, max), delta| (min.min(delta), max.max(delta)));
-        (min, width_of(max.wrapping_sub(min) as u64))
-    };
-    let frames: Vec<(i64, u32)> = long_chunks.clone().map(frame).collect();
+    let mut frames = Vec::with_capacity(lengths.len());
+    for chunk in long_chunks.clone() {
+        frames.push(frame(deltas(chunk)));
+    }
     put_ints(out, frames.iter().map(|frame| frame.0));
     put_ints(out, frames.iter().map(|frame| i64::from(frame.1)));
     for (chunk, (min, width)) in long_chunks.zip(frames) {
@@ -56,39 +57,41 @@ pub(crate) fn put_chunks(out: &mut Vec<u8>, values: &[i64], lengths: &[u32]) {
 }
 
 /// The values at `wanted`, which ascends, or all of them. Unpacks only the chunks that hold those.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt"))]
 pub(crate) fn get_chunks(input: &mut Input, lengths: &[u32], wanted: Option<&[u32]>) -> Result<Vec<u64>> {
     let firsts = input.ints(lengths.len())?;
     let long_count = lengths.iter().map(|&length| u32::from(length > 1)).sum::<u32>() as usize;
-    if long_count == 0 && wanted.is_none() {
-        return Ok(firsts);
+    if long_count == 0 {
+        return Ok(match wanted {
+            Some(wanted) => wanted.iter().map(|&index| firsts[index as usize]).collect(),
+            None => firsts,
+        });
     }
     let (mins, widths) = (input.ints(long_count)?, input.ints(long_count)?);
     let mut frames = mins.into_iter().zip(widths);
     let total = wanted.map_or_else(|| lengths.iter().sum::<u32>() as usize, <[u32]>::len);
-    let mut values = Vec::with_capacity(total + CHUNK_ROWS_MAX);
-    let (mut start, mut wanted) = (0, wanted);
+    let mut values = Vec::with_capacity(total + CHUNK_ROWS_MAX + GROUP);
+    let (mut start, mut rest) = (0, wanted.unwrap_or_default());
     for (&length, first) in lengths.iter().zip(firsts) {
         let (min, width) = if length > 1 { frames.next().unwrap_or_default() } else { (0, 0) };
         ensure(width <= 64, "width out of range")?;
         let (packed, delta_count) = (input.0, length as usize - 1);
         input.take(packed_bytes(delta_count, width as u32))?;
-        let picks = wanted.as_mut().and_then(|rest| {
-            let count = rest.iter().take_while(|&&index| index < start + length).count();
-            rest.split_off(..count)
-        });
-        if picks.is_none_or(|picks| !picks.is_empty()) {
+        let pick_count = rest.iter().take_while(|&&index| index < start + length).count();
+        if wanted.is_none() || pick_count > 0 {
             let (base, mut value) = (values.len(), first);
             values.push(first);
-            values.extend(unpack(packed, width as u32, delta_count).map(|distance| {
-                value = value.wrapping_add(min).wrapping_add(distance);
+            unpack(&mut values, packed, width as u32, delta_count, move |distance| {
+                value = value.wrapping_add(distance.wrapping_add(min));
                 value
-            }));
-            if let Some(picks) = picks.filter(|picks| picks.len() < length as usize) {
-                for (place, &index) in picks.iter().enumerate() {
+            });
+            if (1..length as usize).contains(&pick_count) {
+                for (place, &index) in rest[..pick_count].iter().enumerate() {
                     values[base + place] = values[base + (index - start) as usize];
                 }
-                values.truncate(base + picks.len());
+                values.truncate(base + pick_count);
             }
+            rest = &rest[pick_count..];
         }
         start += length;
     }

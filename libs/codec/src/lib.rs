@@ -2,6 +2,7 @@
 //!
 //! Log records and blocks share one codec: bit-packed deltas for each stretch of a series, so that one device
 //! decodes alone. They differ only in how their texts are compressed. `docs/storage-format.md` has the layout.
+//! The loops over values are compiled twice, and the processor's features choose between them at run time.
 //!
 //! ```
 //! use penstock_codec::{decode_block, encode_block};

@@ -1,5 +1,7 @@
 //! Turns times and floats into small integers, without loss.
 
+use multiversion::multiversion;
+
 use crate::DecodeError;
 use crate::chunks::{get_chunks, put_chunks};
 use crate::wire::{COUNT_MAX, Input, Result, put_ints, put_varint};
@@ -26,6 +28,7 @@ pub(crate) fn put_times(out: &mut Vec<u8>, times: &[i64], lengths: &[u32]) {
     put_chunks(out, values, lengths);
 }
 
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt"))]
 pub(crate) fn get_times(input: &mut Input, lengths: &[u32], wanted: Option<&[u32]>) -> Result<Vec<i64>> {
     let unit = 10u64.wrapping_pow(input.byte()?.into());
     Ok(get_chunks(input, lengths, wanted)?.into_iter().map(|count| count.wrapping_mul(unit) as i64).collect())
@@ -48,6 +51,7 @@ fn fits(bits: u64, power: f64) -> bool {
 }
 
 /// `floats` in the fewest decimals that spell nearly all of them, and the indexes of the rest, such as -0.0.
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt"))]
 fn to_decimals(floats: &[u64]) -> Option<(usize, Vec<i64>, Vec<usize>)> {
     let misfits_max = floats.len() / 32;
     let sample = [0, floats.len() / 3, floats.len() * 2 / 3].map(|index| floats[index]);
@@ -91,6 +95,7 @@ pub(crate) fn put_floats(out: &mut Vec<u8>, floats: &[u64], lengths: &[u32]) {
     put_chunks(out, &scaled, lengths);
 }
 
+#[multiversion(targets("x86_64+avx2+bmi1+bmi2+lzcnt"))]
 pub(crate) fn get_floats(input: &mut Input, lengths: &[u32], wanted: Option<&[u32]>) -> Result<Vec<u64>> {
     let decimals = input.byte()?;
     if decimals == NO_SCALE {

@@ -7,6 +7,10 @@ pub(crate) type Result<T> = std::result::Result<T, DecodeError>;
 /// Far above what a block or a record holds. Bounds what damaged counts can make us allocate.
 pub(crate) const COUNT_MAX: usize = 1 << 20;
 
+/// This many values end on a byte, whatever their width.
+pub(crate) const GROUP: usize = 8;
+const GROUP_READ_BYTES: usize = 64 + 8;
+
 pub(crate) fn ensure(holds: bool, otherwise: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(DecodeError::Corrupt(otherwise)) }
 }
@@ -24,11 +28,17 @@ pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(bytes);
 }
 
-/// Widths of 57 to 63 round up, so that one 8-byte load always holds a value.
-pub(crate) fn width_of(largest: u64) -> u32 {
-    match u64::BITS - largest.leading_zeros() {
-        width @ ..=56 => width,
-        _ => 64,
+/// The smallest of `values`, and the width of the largest distance from it.
+#[inline(always)]
+pub(crate) fn frame(values: impl Iterator<Item = i64>) -> (i64, u32) {
+    let (mut min, mut max) = (i64::MAX, i64::MIN);
+    for value in values {
+        (min, max) = (min.min(value), max.max(value));
+    }
+    match u64::BITS - max.abs_diff(min).leading_zeros() {
+        width @ ..=56 => (min, width),
+        // So that one 8-byte load always holds a value.
+        _ => (min, 64),
     }
 }
 
@@ -36,7 +46,7 @@ pub(crate) fn packed_bytes(count: usize, width: u32) -> usize {
     (count * width as usize).div_ceil(8)
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn pack(out: &mut Vec<u8>, width: u32, values: impl ExactSizeIterator<Item = u64>) {
     if width == 0 {
         return;
@@ -56,35 +66,51 @@ pub(crate) fn pack(out: &mut Vec<u8>, width: u32, values: impl ExactSizeIterator
     out.truncate(start + length);
 }
 
-/// `packed` may go on past the values, which saves the slow load at their end.
-#[inline]
-pub(crate) fn unpack(packed: &[u8], width: u32, count: usize) -> impl ExactSizeIterator<Item = u64> {
-    let mask = u64::MAX.unbounded_shr(64 - width);
-    (0..count).map(move |index| {
-        let bit = index * width as usize;
-        let word = match packed.get(bit / 8..bit / 8 + 8).and_then(|bytes| bytes.first_chunk()) {
-            Some(bytes) => u64::from_le_bytes(*bytes),
-            None => load_short(packed, bit / 8),
-        };
-        (word >> (bit % 8)) & mask
-    })
+/// Appends what `map` makes of each value. `packed` may go on past the values, which saves a copy at their end,
+/// and `out` should have room for [`GROUP`] more.
+#[inline(always)]
+pub(crate) fn unpack(
+    out: &mut Vec<u64>,
+    packed: &[u8],
+    width: u32,
+    count: usize,
+    mut map: impl FnMut(u64) -> u64,
+) {
+    if width == 0 {
+        return out.extend((0..count).map(move |_| map(0)));
+    }
+    let (end, mask, width) = (out.len() + count, u64::MAX >> (64 - width), width as usize);
+    for group in 0..count.div_ceil(GROUP) {
+        let (rest, padded) = (&packed[group * width..], &mut None);
+        let (bytes, mut values) =
+            (rest.first_chunk().unwrap_or_else(|| padded.insert(pad(rest))), [0; GROUP]);
+        for (index, value) in values.iter_mut().enumerate() {
+            // The remainder changes nothing, and shows the compiler that no bounds need checking.
+            let (at, shift) = (index * width / 8 % 64, index * width % 8);
+            let word = bytes[at..].first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+            *value = map((word >> shift) & mask);
+        }
+        out.extend_from_slice(&values);
+    }
+    out.truncate(end);
 }
 
-#[cold]
-fn load_short(packed: &[u8], at: usize) -> u64 {
-    packed.iter().skip(at).rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+#[inline(never)]
+fn pad(bytes: &[u8]) -> [u8; GROUP_READ_BYTES] {
+    let mut padded = [0; GROUP_READ_BYTES];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    padded
 }
 
 /// The smallest value, then each one's distance from it. The reader knows the count.
+#[inline(always)]
 pub(crate) fn put_ints(out: &mut Vec<u8>, values: impl ExactSizeIterator<Item = i64> + Clone) {
     if values.len() == 0 {
         return;
     }
-    let (min, max) =
-        values.clone().fold((i64::MAX, i64::MIN), |(min, max), value| (min.min(value), max.max(value)));
+    let (min, width) = frame(values.clone());
     put_varint(out, ((min << 1) ^ (min >> 63)) as u64);
     if values.len() > 1 {
-        let width = width_of(max.wrapping_sub(min) as u64);
         out.push(width as u8);
         pack(out, width, values.map(|value| value.wrapping_sub(min) as u64));
     }
@@ -134,6 +160,8 @@ impl<'a> Input<'a> {
         ensure(width <= 64, "width out of range")?;
         let packed = self.0;
         self.take(packed_bytes(count, width))?;
-        Ok(unpack(packed, width, count).map(|distance| min.wrapping_add(distance)).collect())
+        let mut values = Vec::with_capacity(count + GROUP);
+        unpack(&mut values, packed, width, count, |distance| min.wrapping_add(distance));
+        Ok(values)
     }
 }

@@ -2,6 +2,9 @@
 
 use crate::{Column, Series, Texts, TimeRange, Value};
 
+/// Times are in nanoseconds, and arrivals in milliseconds.
+pub const NANOS_PER_MILLI: i64 = 1_000_000;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
     /// Each series once. All of them have rows.
@@ -74,7 +77,7 @@ impl Batch {
 
     /// Says that every series was heard from at `now`, in nanoseconds.
     pub fn stamp_arrival(&mut self, now: i64) {
-        self.arrivals.fill(now / 1_000_000);
+        self.arrivals.fill(now / NANOS_PER_MILLI);
     }
 
     pub fn memory_bytes(&self) -> usize {

@@ -86,11 +86,6 @@ impl Builder {
         batch.columns.iter_mut().for_each(|column| column.reserve(share(column.words().len())));
     }
 
-    /// How many values the event in progress has.
-    pub fn staged_count(&self) -> usize {
-        self.staged.len()
-    }
-
     /// Gives the event in progress a value. The last one given for a name wins.
     #[inline]
     pub fn set(&mut self, name: &str, value: Value<'_>) {

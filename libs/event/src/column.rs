@@ -110,20 +110,18 @@ impl Column {
         first_from(rows.start)..first_from(rows.end)
     }
 
-    /// Copies values of `source`, adding `shift` to their rows.
+    /// Copies one or more values of `source`, adding `shift` to their rows.
     pub(crate) fn extend(&mut self, source: &Self, indexes: Range<usize>, shift: u32) {
-        if !source.rows.is_empty() || self.value_type.is_textual() {
-            for index in indexes {
-                let (word, text) = source.parts(index);
-                self.push(source.row(index).wrapping_add(shift), word, text);
-            }
-            return;
+        let (first, last) = (source.row(indexes.start), source.row(indexes.end - 1));
+        let has_gap = (last - first) as usize >= indexes.len();
+        // A row past all others always leaves a gap.
+        if self.lists_rows_from(if has_gap { u32::MAX } else { first.wrapping_add(shift) }) {
+            self.rows.extend(indexes.clone().map(|index| source.row(index).wrapping_add(shift)));
         }
-        let first_row = (indexes.start as u32).wrapping_add(shift);
-        if self.lists_rows_from(first_row) {
-            self.rows.extend(first_row..first_row + indexes.len() as u32);
+        match self.value_type.is_textual() {
+            true => indexes.for_each(|index| self.texts.push(source.texts.get(index))),
+            false => self.words.extend_from_slice(&source.words[indexes]),
         }
-        self.words.extend_from_slice(&source.words[indexes]);
     }
 
     /// A column of the values at `indexes`, in rows 0, 1, 2 and so on.
@@ -135,6 +133,12 @@ impl Column {
             picked.words = indexes.iter().map(|&index| self.words[index as usize]).collect();
         }
         picked
+    }
+
+    /// Moves the values of a column with no gap to `rows`, which ascends.
+    pub(crate) fn in_rows(self, rows: Vec<u32>) -> Self {
+        let has_gap = rows.last().is_some_and(|&last| last as usize >= rows.len());
+        if has_gap { Self { rows, ..self } } else { self }
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {

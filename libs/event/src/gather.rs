@@ -3,6 +3,9 @@
 use crate::keys::partitions_of;
 use crate::{Batch, Column, Series, Texts};
 
+/// A sparse column with a value in one of this many rows is quicker to ask about each row than to sort.
+const COMMON_ROWS_PER_VALUE: usize = 8;
+
 /// Rows of a batch, each at most once, in a chosen order and cut into pieces.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
@@ -122,8 +125,11 @@ impl Batch {
             }
             pieces.push(batch);
         }
-        if !sparse.is_empty() {
-            self.scatter(&sparse, selection, &mut pieces);
+        let (common, rare): (Vec<&Column>, Vec<&Column>) =
+            sparse.into_iter().partition(|column| column.len() * COMMON_ROWS_PER_VALUE >= self.len());
+        common.into_iter().for_each(|column| self.look_up(column, selection, &mut pieces));
+        if !rare.is_empty() {
+            self.scatter(&rare, selection, &mut pieces);
         }
         pieces
     }
@@ -145,6 +151,24 @@ impl Batch {
         let series_numbers = rows.iter().map(renumber).collect();
         let times = rows.iter().map(|&row| self.times[row as usize]).collect();
         Self { series_keys, arrivals, series_numbers, times, columns: Vec::new() }
+    }
+
+    fn look_up(&self, column: &Column, selection: &Selection, pieces: &mut [Self]) {
+        let (mut index_of_row, mut indexes) = (vec![u32::MAX; self.len()], Vec::new());
+        (0..column.len()).for_each(|index| index_of_row[column.row(index) as usize] = index as u32);
+        for (rows, piece) in selection.pieces().zip(pieces) {
+            let (mut places, mut count) = (vec![0; rows.len()], 0);
+            indexes.resize(rows.len(), 0);
+            // With no branch, which would guess wrongly for every other row.
+            for (place, &row) in (0..).zip(rows) {
+                (places[count], indexes[count]) = (place, index_of_row[row as usize]);
+                count += usize::from(indexes[count] != u32::MAX);
+            }
+            if count > 0 {
+                places.truncate(count);
+                piece.columns.push(column.pick(&indexes[..count]).in_rows(places));
+            }
+        }
     }
 
     /// Sends each sparse value to its piece, rather than asking every column about every piece.

@@ -8,7 +8,7 @@ use sha1::{Digest, Sha1};
 use crate::Texts;
 use crate::dictionary::Dictionary;
 
-pub const BUCKET_COUNT: u16 = 16;
+const BUCKET_COUNT: u16 = 16;
 
 /// About 2 MB for each thread, which its cache can still hold.
 const KNOWN_DEVICES_MAX: usize = 32 * 1024;

@@ -32,13 +32,13 @@ pub mod testing;
 mod texts;
 mod value;
 
-pub use batch::{Batch, Rows};
+pub use batch::{Batch, NANOS_PER_MILLI, Rows};
 pub use builder::{Builder, EVENT_BYTES_MAX, FIELD_NAME_BYTES_MAX};
 pub use column::Column;
 pub use error::EventError;
 pub use filter::{Fields, Filter, NameTest, TimeRange};
 pub use gather::Selection;
-pub use keys::{BUCKET_COUNT, DeviceKey, bucket_of};
+pub use keys::{DeviceKey, bucket_of};
 pub use series::{DEFAULT_KIND, NAME_BYTES_MAX, SERIES_BYTES_MAX, Series, SeriesKey, UNKNOWN_DEVICE};
 pub use spill::{
     BLOB_ID_FIELD, BLOB_KIND, BLOB_NAME_TAG, DEVICES_FOLDER, Spill, blob_key, object_folders, spill_key,

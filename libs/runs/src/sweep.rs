@@ -198,9 +198,14 @@ impl Piece {
     /// Its rows, a series at a time.
     pub fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
         let (numbers, mut start) = (&self.batch.series_numbers()[..self.rows.end], self.rows.start);
+        let mut length = 1;
         std::iter::from_fn(move || {
-            let number = *numbers.get(start)?;
-            let length = numbers[start..].partition_point(|&other| other == number);
+            let number = numbers.get(start)?;
+            // A fleet's series are mostly of one length, and each probe of a search may miss the cache.
+            if numbers.get(start + length - 1) != Some(number) || numbers.get(start + length) == Some(number)
+            {
+                length = numbers[start..].partition_point(|other| other == number);
+            }
             start += length;
             Some(start - length..start)
         })

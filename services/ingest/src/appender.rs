@@ -20,6 +20,9 @@ use crate::metrics::METRICS;
 /// From this size a batch makes good records by itself, and waiting for others would only copy it.
 const OWN_APPEND_ROWS: usize = 256;
 
+/// Few enough to copy under the lock that all lanes share.
+const FEW_BYTES_MAX: usize = 4096;
+
 /// Has one append in flight at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Lane {
@@ -30,17 +33,31 @@ struct Lane {
 }
 
 struct Waiting {
-    batch: Batch,
     reply: oneshot::Sender<Result<()>>,
     /// Held here, since the request may be dropped before its events are appended.
     _memory: Arc<Charge>,
+}
+
+/// What shares an append.
+#[derive(Default)]
+struct Group {
+    /// Devices' few events are copied at once, by the core that has them in its cache.
+    few: Builder,
+    batches: Vec<Batch>,
+    waiting: Vec<Waiting>,
+}
+
+impl Group {
+    fn of(batch: Batch, waiting: Waiting) -> Self {
+        Self { batches: vec![batch], waiting: vec![waiting], ..Self::default() }
+    }
 }
 
 pub(crate) struct Appender {
     node: Arc<Node>,
     batch_bytes: usize,
     /// A lane is here only while its task runs, so an idle one costs nothing.
-    busy: Mutex<HashMap<Lane, Vec<Waiting>>>,
+    busy: Mutex<HashMap<Lane, Group>>,
 }
 
 impl Appender {
@@ -82,7 +99,7 @@ impl Appender {
         }
         let replies = pieces.into_iter().map(|(partition, batch)| {
             let (reply, replied) = oneshot::channel();
-            self.submit(Lane { topic, stream, partition }, Waiting { batch, reply, _memory: memory.clone() });
+            self.submit(Lane { topic, stream, partition }, batch, Waiting { reply, _memory: memory.clone() });
             async {
                 replied
                     .await
@@ -94,15 +111,25 @@ impl Appender {
         outcome.unwrap_or(Err(BackendError::TimedOut { call: Call::LogAppend, deadline })).map(drop)
     }
 
-    fn submit(self: &Arc<Self>, lane: Lane, waiting: Waiting) {
-        if lane.partition.is_none() && waiting.batch.len() >= OWN_APPEND_ROWS {
+    fn submit(self: &Arc<Self>, lane: Lane, batch: Batch, waiting: Waiting) {
+        if lane.partition.is_none() && batch.len() >= OWN_APPEND_ROWS {
             let appender = self.clone();
-            tokio::spawn(async move { appender.append_together(lane, vec![waiting]).await });
+            tokio::spawn(async move { appender.append_together(lane, Group::of(batch, waiting)).await });
             return;
         }
+        let is_few = batch.memory_bytes() <= FEW_BYTES_MAX;
         match self.busy.lock().entry(lane) {
-            Entry::Occupied(queue) => return queue.into_mut().push(waiting),
-            Entry::Vacant(idle) => idle.insert(vec![waiting]),
+            Entry::Occupied(group) => {
+                let group = group.into_mut();
+                // Behind a larger batch it waits its turn, so that the order of arrival holds.
+                if is_few && group.batches.is_empty() {
+                    group.few.append(&batch)
+                } else {
+                    group.batches.push(batch)
+                }
+                return group.waiting.push(waiting);
+            }
+            Entry::Vacant(idle) => idle.insert(Group::of(batch, waiting)),
         };
         tokio::spawn(self.clone().drive(lane));
     }
@@ -115,18 +142,19 @@ impl Appender {
         }
     }
 
-    fn next_group(&self, lane: Lane) -> Option<Vec<Waiting>> {
+    fn next_group(&self, lane: Lane) -> Option<Group> {
         let mut busy = self.busy.lock();
-        let group = busy.get_mut(&lane).map(std::mem::take).filter(|group| !group.is_empty());
+        let group = busy.get_mut(&lane).map(std::mem::take).filter(|group| !group.waiting.is_empty());
         if group.is_none() {
             busy.remove(&lane);
         }
         group
     }
 
-    async fn append_together(&self, lane: Lane, mut group: Vec<Waiting>) {
-        let batches: Vec<Batch> =
-            group.iter_mut().map(|waiting| std::mem::take(&mut waiting.batch)).collect();
+    async fn append_together(&self, lane: Lane, Group { few, mut batches, waiting }: Group) {
+        if !few.batch().is_empty() {
+            batches.insert(0, few.finish());
+        }
         let (node, batch_bytes) = (self.node.clone(), self.batch_bytes);
         let bytes = batches.iter().map(Batch::memory_bytes).sum();
         let records = compute_for(lane.topic.namespace, bytes, move || {
@@ -139,8 +167,8 @@ impl Appender {
             METRICS.records.inc_by(count as u64);
             METRICS.record_bytes.inc_by(bytes as u64);
         }
-        for waiting in group {
-            let _ = waiting.reply.send(outcome.clone());
+        for request in waiting {
+            let _ = request.reply.send(outcome.clone());
         }
     }
 }
