@@ -249,7 +249,8 @@ print_env() {
   local broker hosts=
   for broker in "${brokers[@]}"; do hosts+=${hosts:+,}127.0.0.1:$(client_port "$broker"); done
   printf 'export %s\n' "PENSTOCK_KAFKA=$hosts" PENSTOCK_CASSANDRA=127.0.0.1:9042 PENSTOCK_BLOBS=s3://penstock \
-    "AWS_ENDPOINT_URL=$s3_url" AWS_ALLOW_HTTP=true AWS_REGION=us-east-1 AWS_ACCESS_KEY_ID=dev AWS_SECRET_ACCESS_KEY=dev-secret
+    "AWS_ENDPOINT_URL=$s3_url" "AWS_ENDPOINT_URL_S3=$s3_url" AWS_ALLOW_HTTP=true \
+    AWS_REGION=us-east-1 AWS_ACCESS_KEY_ID=dev AWS_SECRET_ACCESS_KEY=dev-secret
 }
 
 lock() {

@@ -103,6 +103,11 @@ impl Deadlines {
         self.0[call as usize]
     }
 
+    pub(crate) fn stretched(mut self, call: Call, factor: u32) -> Self {
+        self.0[call as usize] *= factor;
+        self
+    }
+
     /// Applies a setting such as `log.append=2s`.
     pub fn set(&mut self, setting: &str) -> Result<(), String> {
         let (name, value) = setting.split_once('=').unwrap_or((setting, ""));

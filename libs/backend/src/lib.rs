@@ -24,7 +24,7 @@ pub use deadlines::{Call, Deadlines};
 pub use error::{BackendError, Result};
 pub use ids::{NamespaceId, Offset, PartitionId, RowKey, Topic};
 pub use leases::Leases;
-pub use log::{Cursor, Edge, Log, LogRecord, RECORD_BYTES_MAX, Reader};
+pub use log::{Cursor, Edge, LazyReader, Log, LogRecord, RECORD_BYTES_MAX, Reader};
 pub use store::{CELL_BYTES_MAX, Guarded, Store, Swap, Version};
 pub use timed::Timed;
 pub use world::{Clock, Random, SystemClock, SystemRandom};

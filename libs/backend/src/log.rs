@@ -1,5 +1,7 @@
 //! The partitioned log.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use async_trait::async_trait;
 use bytes::Bytes;
 
@@ -59,6 +61,27 @@ pub trait Reader: Send + Sync {
     /// A reader has one cursor on a partition at a time: drop the last before asking for the next. A cursor
     /// with nothing to read costs no task, timer or buffer.
     fn cursor(&self, partition: PartitionId, from: Offset) -> Result<Box<dyn Cursor>>;
+}
+
+/// A reader that is made for its first cursor, since on Kafka it costs a consumer.
+pub struct LazyReader {
+    log: Arc<dyn Log>,
+    reader: Mutex<Option<Box<dyn Reader>>>,
+}
+
+impl LazyReader {
+    pub fn new(log: &Arc<dyn Log>) -> Self {
+        Self { log: log.clone(), reader: Mutex::default() }
+    }
+}
+
+impl Reader for LazyReader {
+    fn cursor(&self, partition: PartitionId, from: Offset) -> Result<Box<dyn Cursor>> {
+        match &mut *self.reader.lock().unwrap_or_else(PoisonError::into_inner) {
+            Some(reader) => reader.cursor(partition, from),
+            none => none.insert(self.log.reader()?).cursor(partition, from),
+        }
+    }
 }
 
 #[async_trait]

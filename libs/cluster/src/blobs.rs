@@ -72,7 +72,8 @@ fn s3_builder(settings: &Settings) -> Result<AmazonS3Builder> {
         )));
     }
     for (key, value) in [
-        (AmazonS3ConfigKey::Endpoint, s3.endpoint.as_deref()),
+        // This key outranks any endpoint that the client has taken from the environment.
+        (AmazonS3ConfigKey::S3Endpoint, s3.endpoint.as_deref()),
         (AmazonS3ConfigKey::Region, s3.region.as_deref()),
         (AmazonS3ConfigKey::Token, s3.session_token.as_ref().map(Secret::expose)),
     ] {

@@ -4,6 +4,7 @@
 //! a [`Tail`] into runs and merges them. Readers take a [`View`], and read it in series order with a [`Sweep`] or in
 //! time order with a [`Pager`]. Both give each event once, however many runs hold it.
 
+mod allowance;
 mod digest;
 mod error;
 mod garbage;

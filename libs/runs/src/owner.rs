@@ -91,13 +91,14 @@ impl Owner {
             let tail = live.tail.read();
             (tail.end, tail.memory_bytes())
         };
-        let (live, _memory) = (live.clone(), self.lease.runs.budget.charge(bytes));
+        let (live, mut memory) = (live.clone(), self.lease.runs.budget.charge(bytes));
         let blocks = compute(bytes, move || {
             let tail = live.tail.read();
             tail_blocks(tail.events.batch(), tail.rejects.batch())
         });
-        let sequence = self.head.sequence + 1;
-        let [events, latest, rejects] = self.write_shelves(blocks.await, sequence).await?;
+        let (blocks, sequence) = (blocks.await, self.head.sequence + 1);
+        memory.set(blocks.iter().map(|block| block.bytes.len()).sum());
+        let [events, latest, rejects] = self.write_shelves(blocks, sequence).await?;
         self.swap(|head| {
             (head.checkpoint, head.sequence) = (end, sequence);
             head.latest.extend(latest.or(events.clone()));

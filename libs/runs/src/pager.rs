@@ -42,7 +42,7 @@ impl Order {
         if self == Self::Asc { range.first } else { range.last }
     }
 
-    pub fn up_to(self, time: i64) -> TimeRange {
+    fn up_to(self, time: i64) -> TimeRange {
         if self == Self::Asc {
             TimeRange { last: time, ..TimeRange::ALL }
         } else {
@@ -134,11 +134,6 @@ impl Pager {
             reach: None,
             memory,
         }
-    }
-
-    /// After an error, the next slice resumes in these.
-    pub fn replace_sources(&mut self, sources: Vec<Source>) {
-        self.sources = sources;
     }
 
     pub fn is_finished(&self) -> bool {

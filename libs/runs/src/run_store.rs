@@ -12,6 +12,7 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use serde::de::DeserializeOwned;
 
+use crate::allowance::Allowance;
 use crate::head::head_row;
 use crate::plan::plan;
 use crate::run::BlockEntry;
@@ -38,6 +39,7 @@ impl<T> Weighter<RowKey, Cached<T>> for BySize {
 pub struct RunStore {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) budget: Arc<Budget>,
+    pub(crate) allowance: Allowance,
     indexes: ListCache<BlockEntry>,
     archives: ListCache<Run>,
     _caches: Charge,
@@ -47,6 +49,7 @@ impl RunStore {
     pub fn new(store: Arc<dyn Store>, budget: Arc<Budget>) -> Arc<Self> {
         Arc::new(Self {
             store,
+            allowance: Allowance::new(),
             indexes: Cache::with_weighter(2048, CACHE_BYTES as u64, BySize),
             archives: Cache::with_weighter(256, CACHE_BYTES as u64, BySize),
             _caches: budget.charge(2 * CACHE_BYTES),

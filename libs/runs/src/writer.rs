@@ -2,26 +2,28 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_backend::{PartitionId, RowKey};
 use penstock_codec::{BLOCK_MEMORY_BYTES, encode_block, encode_metadata};
 use penstock_event::{Batch, Selection, TimeRange};
+use tokio::time::Instant;
 
 use crate::notes::{self, Note, Noted};
 use crate::run::{BlockEntry, part_key, run_name};
 use crate::run_store::CALLS_AT_ONCE;
 use crate::{Epoch, Result, Run, RunError, RunStore};
 
-/// A row is built in memory and written within one deadline.
-const ROW_BYTES_MAX: usize = 4 * 1024 * 1024;
+/// A row that has waited longer for its turn looks at the epoch again, lest it land after a new owner's sweep.
+const CHECK_AGE_MAX: Duration = Duration::from_secs(1);
 
 pub(crate) struct Block {
     /// Which of the writer's runs it belongs to.
     pub run: usize,
     entry: BlockEntry,
-    bytes: Bytes,
+    pub bytes: Bytes,
 }
 
 /// Each piece of `selection` is sorted by series and time, and goes to the run of its number.
@@ -41,6 +43,11 @@ pub(crate) struct Lease {
 }
 
 impl Lease {
+    async fn ensure_current(&self) -> Result<()> {
+        let is_current = self.runs.head(self.partition).await?.epoch == self.epoch;
+        if is_current { Ok(()) } else { Err(RunError::Fenced(self.partition)) }
+    }
+
     fn name(&self, time: i64) -> String {
         run_name(self.partition, time, self.epoch, self.names_given.fetch_add(1, Ordering::Relaxed))
     }
@@ -77,7 +84,7 @@ impl Writer {
     }
 
     pub async fn push(&mut self, blocks: Vec<Block>) -> Result<()> {
-        let mut full_rows = Vec::new();
+        let (mut full_rows, row_bytes) = (Vec::new(), self.lease.runs.allowance.row_bytes());
         for block in blocks {
             let (time, window) = (block.entry.time, self.windows[block.run]);
             let draft = self.drafts[block.run].get_or_insert_with(|| {
@@ -87,7 +94,7 @@ impl Writer {
                     Run { name, parts: 0, sequence, deletes_applied, window, time, events: 0, bytes: 0 };
                 Draft { run, blocks: Vec::new(), block_bytes: 0 }
             });
-            if draft.block_bytes >= ROW_BYTES_MAX {
+            if draft.block_bytes >= row_bytes {
                 full_rows.push(draft.cut_row());
             }
             draft.run.time = draft.run.time.hull(time);
@@ -113,19 +120,23 @@ impl Writer {
     }
 
     async fn write(&mut self, rows: Vec<(String, Vec<Bytes>)>) -> Result<()> {
-        let Lease { runs, partition, epoch, .. } = &self.lease;
+        let lease @ Lease { runs, partition, epoch, .. } = &self.lease;
         self.noted.extend(rows.iter().map(|(key, _)| key.clone().into()));
         if !self.noted.is_empty() {
             notes::write(runs, *partition, &self.note.column(*epoch), &self.noted).await?;
             // A later owner may have read this note before it was written, and would delete it unseen.
-            if runs.head(*partition).await?.epoch != *epoch {
-                return Err(RunError::Fenced(*partition));
-            }
+            lease.ensure_current().await?;
         }
-        let put = |(key, cells)| async move {
-            runs.store.put_blocks(&RowKey::new(partition.namespace, key), cells).await
+        let checked = Instant::now();
+        let put = |(key, cells): (String, Vec<Bytes>)| {
+            runs.allowance.spend(cells.iter().map(Bytes::len).sum(), async move {
+                if checked.elapsed() > CHECK_AGE_MAX {
+                    lease.ensure_current().await?;
+                }
+                Ok(runs.store.put_blocks(&RowKey::new(partition.namespace, key), cells).await?)
+            })
         };
-        Ok(stream::iter(rows).map(put).buffer_unordered(CALLS_AT_ONCE / 4).try_collect().await?)
+        stream::iter(rows).map(put).buffer_unordered(CALLS_AT_ONCE / 4).try_collect().await
     }
 }
 

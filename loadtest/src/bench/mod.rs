@@ -4,6 +4,7 @@ mod chart;
 pub(crate) mod contender;
 mod figures;
 pub mod group_commit;
+mod peer;
 mod race;
 mod results;
 mod rows;
@@ -18,8 +19,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
-pub(crate) use self::contender::Peer;
 pub(crate) use self::figures::{Figure, Samples};
+pub(crate) use self::peer::Peer;
 use self::results::{Outcome, Results};
 use self::rows::Row;
 use self::shapes::Shape;

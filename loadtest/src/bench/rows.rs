@@ -2,8 +2,8 @@
 
 use clap::ValueEnum;
 
-use super::contender::Peer::{self, GroupCommit, Influxdb, Questdb, VictoriaMetrics};
 use super::figures::Figure::{self, *};
+use super::peer::Peer::{self, GroupCommit, Influxdb, Questdb, VictoriaMetrics};
 use super::targets::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]

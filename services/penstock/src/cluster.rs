@@ -81,7 +81,7 @@ pub(crate) struct ClusterFlags {
 #[derive(Args)]
 #[command(next_help_heading = "S3")]
 pub(crate) struct S3Flags {
-    /// [default: AWS_ENDPOINT_URL, else Amazon's]
+    /// [default: AWS_ENDPOINT_URL_S3, else AWS_ENDPOINT_URL, else Amazon's]
     #[arg(long, value_name = "URL")]
     s3_endpoint: Option<String>,
     /// [default: AWS_REGION, else us-east-1]
@@ -105,7 +105,11 @@ impl S3Flags {
     pub fn settings(&self) -> S3Settings {
         let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         S3Settings {
-            endpoint: self.s3_endpoint.clone().or(variable("AWS_ENDPOINT_URL")),
+            endpoint: self
+                .s3_endpoint
+                .clone()
+                .or(variable("AWS_ENDPOINT_URL_S3"))
+                .or(variable("AWS_ENDPOINT_URL")),
             region: self.s3_region.clone().or(variable("AWS_REGION")),
             access_key_id: self.s3_access_key_id.clone().or(variable("AWS_ACCESS_KEY_ID")),
             secret_access_key: self

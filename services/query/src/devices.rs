@@ -8,7 +8,7 @@ use axum::response::Response;
 use axum::routing::get;
 use penstock_api::{Result, Visit, parse_duration};
 use penstock_catalog::Scope;
-use penstock_event::{Fields, Filter};
+use penstock_event::{Fields, Filter, NANOS_PER_MILLI};
 use penstock_formats::time::rfc3339;
 use penstock_runs::Shelf;
 use serde::Serialize;
@@ -19,7 +19,6 @@ use crate::page::{PAGE_ITEMS_MAX, Page, take_cursor};
 use crate::read::{Read, Snapshot};
 
 const LIST: &str = "devices";
-const NANOS_PER_MILLI: i64 = 1_000_000;
 
 #[derive(Serialize)]
 struct Device<'a> {

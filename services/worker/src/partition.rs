@@ -167,9 +167,7 @@ impl Partition<'_> {
     }
 
     async fn store_tail(&mut self, compact: bool) -> Result<()> {
-        let turn = self.worker.tails.turn_to_flush(self.tail_state().0).await;
         self.owner.flush(&self.live, compact).await?;
-        drop(turn);
         let events = self.live.tail.read().event_count() as u64;
         if let (Some((_, arrival)), Some(stored), 1..) = (self.tail_began, &self.stored_events, events) {
             METRICS.flushes.inc();

@@ -6,16 +6,12 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use penstock_backend::PartitionId;
 use penstock_flow::{Budget, Charge};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit};
-
-/// Half the pool flushes at a time, counted in these parts. A tail under one part does not wait.
-const FLUSH_PARTS: usize = 128;
+use tokio::sync::Notify;
 
 pub(crate) struct TailPool {
     limit: usize,
     state: Mutex<State>,
     freed: Notify,
-    flushing: Semaphore,
 }
 
 struct State {
@@ -42,20 +38,12 @@ pub(crate) struct Share<'a> {
 impl TailPool {
     pub fn new(limit: usize, budget: &Arc<Budget>) -> Self {
         let state = State { slots: HashMap::default(), total: budget.charge(0), asked_bytes: 0 };
-        Self { limit, state: Mutex::new(state), freed: Notify::new(), flushing: Semaphore::new(FLUSH_PARTS) }
+        Self { limit, state: Mutex::new(state), freed: Notify::new() }
     }
 
     pub fn join(&self, partition: PartitionId) -> Share<'_> {
         let ask = self.state.lock().slots.entry(partition).or_default().ask.clone();
         Share { pool: self, partition, ask }
-    }
-
-    /// Held through a flush. Given every tail at once, a slow store would finish none of them by its deadline.
-    pub async fn turn_to_flush(&self, tail_bytes: usize) -> Option<SemaphorePermit<'_>> {
-        match (tail_bytes * FLUSH_PARTS / self.limit.div_ceil(2)).min(FLUSH_PARTS) {
-            0 => None,
-            parts => self.flushing.acquire_many(parts as u32).await.ok(),
-        }
     }
 
     pub fn partition_count(&self) -> usize {
@@ -111,22 +99,5 @@ impl Drop for Share<'_> {
     fn drop(&mut self) {
         self.set(0);
         self.pool.state.lock().slots.remove(&self.partition);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn half_the_pool_flushes_at_a_time_and_a_small_tail_never_waits() {
-        let pool = TailPool::new(4000, &Budget::new(100_000));
-        let may_flush = |bytes| pool.turn_to_flush(bytes).now_or_never().is_some();
-        let turns = [pool.turn_to_flush(1000).await, pool.turn_to_flush(1000).await];
-        assert!(!may_flush(1000) && may_flush(10));
-        drop(turns);
-        assert!(may_flush(8000));
     }
 }

@@ -18,8 +18,11 @@ use super::Cassandra;
 use super::connection::failed;
 use crate::Environment;
 
-/// A page counts cells and not bytes, and the driver's own 5,000 could be gigabytes.
-const CELLS_PER_PAGE: i32 = 32;
+/// A page counts cells and not bytes, and the driver's own 5,000 could be gigabytes. So the first is short,
+/// and the size of its cells tells how long the next may be.
+const FIRST_PAGE_CELLS: i32 = 32;
+const PAGE_CELLS_MAX: usize = 1000;
+const PAGE_BYTES: usize = 1 << 20;
 /// Enough for the writes of one row to share syncs of the commit log.
 const BLOCK_WRITES_PER_ROW_MAX: usize = 16;
 /// About 4 MB in flight from one process, so that a swap or a read never queues behind much.
@@ -56,7 +59,7 @@ impl CassandraStore {
                 session.prepare(cql.as_str()).await.map_err(failed(format!("prepare `{cql}`")))?;
             // If the driver repeated a swap that had landed, it would report a conflict.
             statement.set_is_idempotent(!cql.contains(" IF "));
-            statement.set_page_size(CELLS_PER_PAGE);
+            statement.set_page_size(FIRST_PAGE_CELLS);
             Result::<_>::Ok(statement)
         };
         let [cells, guarded, blocks] =
@@ -146,17 +149,18 @@ impl Store for CassandraStore {
         let doing = format!("read {row}");
         let values = (namespace(row), &row.key, after, i32::try_from(limit).unwrap_or(i32::MAX));
         let session = self.cassandra.session().await;
-        let (mut cells, mut paging) = (Vec::new(), PagingState::start());
+        let (mut cells, mut paging) = (Vec::<(String, Bytes)>::new(), PagingState::start());
+        let mut statement = self.page_cells.clone();
         while cells.len() < limit {
-            let (page, more) = session
-                .execute_single_page(&self.page_cells, values, paging)
-                .await
-                .map_err(failed(&doing))?;
+            let (page, more) =
+                session.execute_single_page(&statement, values, paging).await.map_err(failed(&doing))?;
             for cell in page.into_rows_result().map_err(failed(&doing))?.rows().map_err(failed(&doing))? {
                 cells.push(cell.map_err(failed(&doing))?);
             }
             let ControlFlow::Continue(next) = more.into_paging_control_flow() else { break };
             paging = next;
+            let largest = cells.iter().map(|(_, value)| value.len()).fold(1, usize::max);
+            statement.set_page_size((PAGE_BYTES / largest).clamp(1, PAGE_CELLS_MAX) as i32);
         }
         Ok(cells)
     }

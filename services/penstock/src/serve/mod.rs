@@ -76,10 +76,8 @@ impl Serve {
 
     /// For test programs, which wrap the backends.
     pub async fn run_with(self, wrap: impl FnOnce(Backends) -> Backends) -> Result<()> {
-        let instance = self.instance()?;
-        let roles =
-            self.roles.iter().filter_map(|role| Some(role.to_possible_value()?.get_name().to_owned()));
-        let role = roles.collect::<Vec<_>>().join(",");
+        let (instance, identity) = (self.instance()?, self.identity());
+        let role = identity.roles.join(",");
         let _export = self.logs.install(&Origin { role: &role, instance: &instance })?;
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -111,7 +109,7 @@ impl Serve {
             ingest: self.limits.ingest(),
             worker,
         };
-        self.identity().show_in_metrics();
+        identity.show_in_metrics();
         let process = Process::start(wrap(backends), settings).await?;
 
         let node = process.node.clone();

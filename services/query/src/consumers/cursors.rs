@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use foldhash::fast::FixedState;
 use penstock_api::Node;
-use penstock_backend::{Call, Cursor, LogRecord, Offset, PartitionId, Reader, Result};
+use penstock_backend::{Call, Cursor, LazyReader, LogRecord, Offset, PartitionId, Reader, Result};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
@@ -23,9 +23,8 @@ struct Open {
     used: Instant,
 }
 
-#[derive(Default)]
 struct Lane {
-    reader: parking_lot::Mutex<Option<Box<dyn Reader>>>,
+    reader: LazyReader,
     open: parking_lot::Mutex<HashMap<PartitionId, Arc<Mutex<Option<Open>>>>>,
     changing: Mutex<()>,
 }
@@ -37,7 +36,12 @@ pub(crate) struct Cursors {
 
 impl Cursors {
     pub fn start(node: &Arc<Node>) -> Arc<Self> {
-        let cursors = Arc::new(Self { node: node.clone(), lanes: Default::default() });
+        let lane = |_| Lane {
+            reader: LazyReader::new(&node.log),
+            open: Default::default(),
+            changing: Mutex::default(),
+        };
+        let cursors = Arc::new(Self { node: node.clone(), lanes: std::array::from_fn(lane) });
         tokio::spawn(Self::drop_idle(Arc::downgrade(&cursors)));
         cursors
     }
@@ -77,10 +81,7 @@ impl Cursors {
             let in_place = slot.take().filter(|open| open.last.offset.next() == offset);
             let mut cursor = match in_place {
                 Some(open) => open.cursor,
-                None => match &mut *lane.reader.lock() {
-                    Some(reader) => reader.cursor(partition, offset)?,
-                    none => none.insert(self.node.log.reader()?).cursor(partition, offset)?,
-                },
+                None => lane.reader.cursor(partition, offset)?,
             };
             let record = cursor.next().await?;
             *slot = Some(Open { cursor, last: record.clone(), used: Instant::now() });

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use penstock_api::{ApiError, Result};
+use penstock_event::NANOS_PER_MILLI;
 
 use super::names::{FLEET, Labels, METRIC};
 use super::wire::{Label, Sample, SelectionResult, TimeSeries};
@@ -12,7 +13,6 @@ const SERIES_MAX: usize = 10_000;
 /// Held, then encoded, then compressed: about 100 MB.
 const SAMPLES_MAX: usize = 2_000_000;
 const SAMPLE_BYTES: usize = 48;
-pub const NANOS_PER_MILLI: i64 = 1_000_000;
 
 /// Some readings of one field of one series.
 pub struct Readings {

@@ -18,12 +18,12 @@ use penstock_aggregate::{Answer, Function, Label, Question};
 use penstock_api::{ApiError, Result, Visit, read_small_body};
 use penstock_catalog::Scope;
 use penstock_condition::Number;
-use penstock_event::{Filter, TimeRange, Value};
+use penstock_event::{Filter, NANOS_PER_MILLI, TimeRange, Value};
 use penstock_flow::{Charge, WAIT_MAX, compute_for};
 use penstock_runs::{Piece, Shelf, Step};
 use prost::Message;
 
-use self::found::{Found, NANOS_PER_MILLI, Readings};
+use self::found::{Found, Readings};
 use self::names::{FLEET, Labels, METRIC, labels_of, metric_name};
 use self::selector::Selector;
 use self::wire::{ReadRequest, ReadResponse, Selection};

@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use penstock_api::{ApiError, Node, Result};
-use penstock_backend::{BackendError, Cursor, Edge, NamespaceId, Offset, PartitionId, Reader};
+use penstock_backend::{BackendError, Cursor, Edge, LazyReader, NamespaceId, Offset, PartitionId, Reader};
 use penstock_catalog::Namespace;
 use penstock_codec::{Record, RecordBody, Stream};
 use penstock_event::Batch;
@@ -57,21 +57,20 @@ struct Feed {
 
 #[derive(Default)]
 struct Registry {
-    /// Made for the first subscriber, since on Kafka it costs a consumer.
-    reader: Option<Box<dyn Reader>>,
     feeds: HashMap<PartitionId, Arc<Feed>>,
     counts: HashMap<NamespaceId, usize>,
 }
 
 pub(crate) struct Hub {
     node: Arc<Node>,
+    reader: LazyReader,
     registry: Mutex<Registry>,
 }
 
 impl Hub {
     pub fn new(node: &Arc<Node>) -> Arc<Self> {
         LazyLock::force(&METRICS);
-        Arc::new(Self { node: node.clone(), registry: Mutex::default() })
+        Arc::new(Self { node: node.clone(), reader: LazyReader::new(&node.log), registry: Mutex::default() })
     }
 
     /// Covers every write that begins after this returns.
@@ -112,13 +111,9 @@ impl Hub {
         subscriber: &Arc<Subscriber>,
         from: Offset,
     ) -> Result<Arc<Feed>, BackendError> {
-        let Registry { reader, feeds, .. } = &mut *self.registry.lock();
+        let feeds = &mut self.registry.lock().feeds;
         if let Entry::Vacant(place) = feeds.entry(partition) {
-            let reader = match reader {
-                Some(reader) => reader,
-                none => none.insert(self.node.log.reader()?),
-            };
-            let (cursor, feed) = (reader.cursor(partition, from)?, Arc::<Feed>::default());
+            let (cursor, feed) = (self.reader.cursor(partition, from)?, Arc::<Feed>::default());
             place.insert(feed.clone());
             tokio::spawn(self.clone().pump(partition, feed, cursor, from));
         }

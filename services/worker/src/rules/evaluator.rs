@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use penstock_api::Node;
-use penstock_backend::{BackendError, Edge, LogRecord, Offset, PartitionId};
+use penstock_backend::{BackendError, Edge, LogRecord, Offset, PartitionId, Reader};
 use penstock_catalog::{Bookmark, LogReader};
 use penstock_codec::{Command, DecodeError, Record, RecordBody, Stream};
 use penstock_runs::Result;
@@ -56,7 +56,7 @@ pub(super) async fn run(shared: &Shared, partition: PartitionId, end: impl Futur
         end.await;
         return Ok(());
     };
-    let mut cursor = shared.cursor(partition, evaluator.next())?;
+    let mut cursor = shared.reader.cursor(partition, evaluator.next())?;
     tokio::pin!(end);
     loop {
         evaluator.do_what_is_due().await?;

@@ -15,9 +15,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use parking_lot::Mutex;
 use penstock_api::Node;
-use penstock_backend::{Cursor, Leases, Offset, PartitionId, Reader, Result};
+use penstock_backend::{LazyReader, Leases, PartitionId};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -31,23 +30,13 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 struct Shared {
     node: Arc<Node>,
-    /// Made for the first rule, since on Kafka it costs a consumer.
-    reader: Mutex<Option<Box<dyn Reader>>>,
-}
-
-impl Shared {
-    fn cursor(&self, partition: PartitionId, from: Offset) -> Result<Box<dyn Cursor>> {
-        match &mut *self.reader.lock() {
-            Some(reader) => reader.cursor(partition, from),
-            none => none.insert(self.node.log.reader()?).cursor(partition, from),
-        }
-    }
+    reader: LazyReader,
 }
 
 /// Once `stop` is cancelled: makes a last checkpoint for each partition, and returns.
 pub(crate) async fn supervise(node: &Arc<Node>, leases: &dyn Leases, stop: &CancellationToken) {
     LazyLock::force(&METRICS);
-    let shared = Arc::new(Shared { node: node.clone(), reader: Mutex::default() });
+    let shared = Arc::new(Shared { node: node.clone(), reader: LazyReader::new(&node.log) });
     let (mut snapshots, mut held) = (node.catalog.changes(), leases.held());
     let mut tasks = HashMap::<PartitionId, AbortOnDropHandle<()>>::default();
     loop {
