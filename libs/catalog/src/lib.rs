@@ -5,6 +5,7 @@
 
 mod directory;
 mod error;
+mod intake;
 mod namespace;
 mod positions;
 mod restore;

@@ -11,8 +11,6 @@ use crate::{Catalog, CatalogError, Namespace, Result, check_name};
 
 /// Each is a pass over every event of its namespace.
 const RULES_MAX: usize = 100;
-/// Often enough that a worker can tell a few seconds without ingest.
-const INTAKE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Drawn at random, so that a rule made again under an old name starts afresh.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,10 +46,6 @@ pub(crate) fn row(namespace: NamespaceId) -> RowKey {
 
 fn column(id: RuleId) -> String {
     format!("{:016x}", id.0)
-}
-
-fn intake_row() -> RowKey {
-    RowKey::new(NamespaceId::CATALOG, "intake")
 }
 
 fn no_rule(name: &str) -> CatalogError {
@@ -114,25 +108,5 @@ impl Catalog {
 
     pub async fn rule(&self, namespace: NamespaceId, name: &str) -> Result<Rule> {
         self.rules(namespace).await?.into_iter().find(|rule| rule.name == name).ok_or_else(|| no_rule(name))
-    }
-
-    /// For a process that takes writes: keeps saying so while there are rules, since without any such process
-    /// every device would seem silent. Never returns.
-    pub async fn announce_intake(&self) {
-        loop {
-            tokio::time::sleep(INTAKE_INTERVAL).await;
-            if self.snapshot().namespaces().any(|namespace| namespace.rules.iter().flatten().next().is_some())
-            {
-                // A failure reads as an outage, which is the safe side.
-                let _ = self.store.put_cell(&intake_row(), "last", encode_metadata(&self.clock.now())).await;
-            }
-        }
-    }
-
-    /// Whether some process has announced lately that it takes writes.
-    pub async fn has_intake(&self) -> Result<bool, BackendError> {
-        let Some(bytes) = self.store.get_cell(&intake_row(), "last").await? else { return Ok(false) };
-        let last: i64 = decode_metadata(&bytes).map_err(|error| error.at(intake_row()))?;
-        Ok(self.clock.now() - last <= 3 * INTAKE_INTERVAL.as_nanos() as i64)
     }
 }

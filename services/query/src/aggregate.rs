@@ -8,7 +8,6 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::Response;
 use axum::routing::get;
-use futures::TryStreamExt;
 use penstock_aggregate::{Answer, Function, Label, Question, Row, Table};
 use penstock_api::{ApiError, Params, Result, Visit, parse_duration};
 use penstock_condition::Number;
@@ -23,7 +22,7 @@ use crate::choice::{Choice, parse_list};
 use crate::count::count;
 use crate::page::{json_reply, write_json};
 use crate::read::{Read, Snapshot};
-use crate::scan::scan;
+use crate::scan::{Scanned, WholeScan};
 use crate::spills::Spills;
 
 const FUNCTIONS_MAX: usize = 16;
@@ -87,37 +86,32 @@ async fn aggregate(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<
 
 /// Each step fills a small table on its own core, and those are merged into one.
 pub(crate) async fn tabulate(
-    mut snapshot: Snapshot,
+    snapshot: Snapshot,
     question: &Arc<Question>,
     decoded: Fields,
-    narrow: impl Fn(Piece) -> Piece + Clone + Send + Sync + 'static,
+    narrow: impl Fn(Piece) -> Piece + Send + Sync + 'static,
 ) -> Result<(Table, Charge)> {
-    loop {
-        let (read, asked, narrow) = (&snapshot.read, question.clone(), narrow.clone());
-        let summarize = move |step: Step| {
-            let mut part = Table::new(asked.clone());
-            for piece in step.distinct()?.into_iter().map(&narrow) {
-                part.add(&piece.batch, piece.stretches());
-            }
-            Ok(part)
-        };
-        let mut parts = scan(read, &snapshot.partitions, &read.filter, decoded.clone(), summarize);
-        let (mut total, mut memory) = (Table::new(question.clone()), read.charge());
-        let error = loop {
-            match parts.try_next().await {
-                // Not through `compute_for`: the paused scan may hold the next turn at the cores.
-                Ok(Some(part)) => total.merge(part).map_err(too_large)?,
-                Ok(None) => return Ok((total, memory)),
-                Err(error) => break error,
-            }
-            match total.memory_bytes().checked_sub(memory.bytes()) {
-                Some(more @ 1..) => Read::grow(&mut memory, more, WAIT_MAX).await?,
-                _ => memory.set(total.memory_bytes()),
-            }
-        };
-        drop(parts);
-        snapshot.reload_after(error).await?;
+    let (mut total, mut memory, asked) =
+        (Table::new(question.clone()), snapshot.read.charge(), question.clone());
+    let mut parts = WholeScan::new(snapshot, decoded, move |step: Step| {
+        let mut part = Table::new(asked.clone());
+        for piece in step.distinct()?.into_iter().map(&narrow) {
+            part.add(&piece.batch, piece.stretches());
+        }
+        Ok(part)
+    });
+    while let Some(scanned) = parts.next().await? {
+        match scanned {
+            // Not through `compute_for`: the paused scan may hold the next turn at the cores.
+            Scanned::Part(part) => total.merge(part).map_err(too_large)?,
+            Scanned::Restart => total = Table::new(question.clone()),
+        }
+        match total.memory_bytes().checked_sub(memory.bytes()) {
+            Some(more @ 1..) => Read::grow(&mut memory, more, WAIT_MAX).await?,
+            _ => memory.set(total.memory_bytes()),
+        }
     }
+    Ok((total, memory))
 }
 
 async fn fetch_spills(read: &Read, rows: &[Row], functions: &[Function]) -> Result<Spills> {

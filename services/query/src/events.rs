@@ -6,7 +6,7 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::get;
-use futures::{TryStreamExt, stream};
+use futures::stream;
 use penstock_api::{ApiError, Result, Visit};
 use penstock_export::{JsonWriter, Survey};
 use penstock_flow::compute_for;
@@ -17,7 +17,7 @@ use crate::choice::{Choice, rows_of};
 use crate::export::{Format, Output, export, refusal};
 use crate::page::{PAGE_ITEMS_MAX, Page, take_cursor};
 use crate::read::{Read, Snapshot};
-use crate::scan::{chosen_events, scan};
+use crate::scan::{Scanned, WholeScan, chosen_events};
 use crate::timeline::Timeline;
 
 const LIST: &str = "events";
@@ -98,20 +98,16 @@ async fn survey_first(read: &Read, mut timeline: Timeline, mut rows_left: usize)
 }
 
 /// Needs no order, so it takes a plain scan.
-async fn survey_all(mut snapshot: Snapshot, choice: &Arc<Choice>) -> Result<Survey> {
-    loop {
-        let (read, chosen, mut survey) = (&snapshot.read, choice.clone(), Survey::default());
-        let look = move |step| Ok(Survey::of(&chosen_events(step, &chosen)?));
-        let fields = choice.fields_to_decode(&choice.fields);
-        let mut parts = scan(read, &snapshot.partitions, &read.filter, fields, look);
-        let error = loop {
-            match parts.try_next().await {
-                Ok(Some(part)) => survey.merge(part).map_err(refusal)?,
-                Ok(None) => return Ok(survey),
-                Err(error) => break error,
-            }
-        };
-        drop(parts);
-        snapshot.reload_after(error).await?;
+async fn survey_all(snapshot: Snapshot, choice: &Arc<Choice>) -> Result<Survey> {
+    let (fields, choice, mut survey) =
+        (choice.fields_to_decode(&choice.fields), choice.clone(), Survey::default());
+    let mut parts =
+        WholeScan::new(snapshot, fields, move |step| Ok(Survey::of(&chosen_events(step, &choice)?)));
+    while let Some(scanned) = parts.next().await? {
+        match scanned {
+            Scanned::Part(part) => survey.merge(part).map_err(refusal)?,
+            Scanned::Restart => survey = Survey::default(),
+        }
     }
+    Ok(survey)
 }

@@ -3,13 +3,13 @@
 use std::sync::{Arc, LazyLock};
 
 use futures::stream::BoxStream;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use penstock_event::{Batch, Builder, Fields, Filter};
 use penstock_flow::{compute_for, cores};
 use penstock_runs::{Result, Shelf, Source, Step, Sweep};
 
 use crate::choice::Choice;
-use crate::read::Read;
+use crate::read::{Read, Snapshot};
 
 /// Each sweep holds a decoded block of every run that it overlaps.
 const SWEEPS_AT_ONCE_MAX: usize = 8;
@@ -45,6 +45,44 @@ pub(crate) fn scan<T: Send + 'static>(
         stream::try_unfold((sweep, work.clone()), next).boxed()
     });
     outcomes.flatten_unordered(*SWEEPS_AT_ONCE).boxed()
+}
+
+/// A [`scan`] of a whole snapshot, which starts again if a merge takes one of its rows away.
+pub(crate) struct WholeScan<T> {
+    snapshot: Snapshot,
+    fields: Fields,
+    work: Work<T>,
+    parts: Option<BoxStream<'static, Result<T>>>,
+}
+
+pub(crate) enum Scanned<T> {
+    Part(T),
+    /// All that came before will come again.
+    Restart,
+}
+
+impl<T: Send + 'static> WholeScan<T> {
+    pub fn new(
+        snapshot: Snapshot,
+        fields: Fields,
+        work: impl Fn(Step) -> Result<T> + Send + Sync + 'static,
+    ) -> Self {
+        Self { snapshot, fields, work: Arc::new(work), parts: None }
+    }
+
+    pub async fn next(&mut self) -> penstock_api::Result<Option<Scanned<T>>> {
+        let parts = self.parts.get_or_insert_with(|| {
+            let (Snapshot { read, partitions, .. }, work) = (&self.snapshot, self.work.clone());
+            scan(read, partitions, &read.filter, self.fields.clone(), move |step| work(step))
+        });
+        match parts.try_next().await {
+            Ok(part) => Ok(part.map(Scanned::Part)),
+            Err(error) => {
+                self.parts = None;
+                self.snapshot.reload_after(error).await.map(|()| Some(Scanned::Restart))
+            }
+        }
+    }
 }
 
 /// A step's events as `choice` has them, with those that tie side by side.

@@ -13,7 +13,6 @@ use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use futures::TryStreamExt;
 use penstock_aggregate::{Answer, Function, Label, Question};
 use penstock_api::{ApiError, Result, Visit, read_small_body};
 use penstock_catalog::Scope;
@@ -30,7 +29,7 @@ use self::wire::{ReadRequest, ReadResponse, Selection};
 use crate::Query;
 use crate::aggregate::tabulate;
 use crate::read::{Read, Snapshot};
-use crate::scan::scan;
+use crate::scan::{Scanned, WholeScan};
 
 /// After inflating.
 const REQUEST_BYTES_MAX: usize = 1 << 20;
@@ -107,30 +106,23 @@ fn whole_intervals(time: TimeRange) -> TimeRange {
 }
 
 async fn find(
-    mut snapshot: Snapshot,
+    snapshot: Snapshot,
     selector: &Arc<Selector>,
     found: &mut Found,
     memory: &mut Charge,
 ) -> Result<()> {
-    loop {
-        let (read, chosen) = (&snapshot.read, selector.clone());
-        let work = move |step: Step| {
-            Ok(step.distinct()?.iter().flat_map(|piece| readings_in(piece, &chosen)).collect())
-        };
-        let mut steps =
-            scan::<Vec<Readings>>(read, &snapshot.partitions, &read.filter, selector.fields(), work);
-        let error = loop {
-            match steps.try_next().await {
-                Ok(Some(step)) => step.into_iter().try_for_each(|readings| found.add(readings))?,
-                Ok(None) => return Ok(()),
-                Err(error) => break error,
-            }
-            Read::grow(memory, found.memory_bytes().saturating_sub(memory.bytes()), WAIT_MAX).await?;
-        };
-        drop(steps);
-        // What is found twice falls on one millisecond, and is kept once.
-        snapshot.reload_after(error).await?;
+    let chosen = selector.clone();
+    let mut steps = WholeScan::<Vec<Readings>>::new(snapshot, selector.fields(), move |step: Step| {
+        Ok(step.distinct()?.iter().flat_map(|piece| readings_in(piece, &chosen)).collect())
+    });
+    while let Some(scanned) = steps.next().await? {
+        // After a restart, what is found twice falls on one millisecond, and is kept once.
+        if let Scanned::Part(step) = scanned {
+            step.into_iter().try_for_each(|readings| found.add(readings))?;
+        }
+        Read::grow(memory, found.memory_bytes().saturating_sub(memory.bytes()), WAIT_MAX).await?;
     }
+    Ok(())
 }
 
 fn as_sample(value: Value<'_>) -> Option<f64> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use penstock_api::Node;
 use penstock_backend::{Offset, PartitionId};
-use penstock_event::{Fields, Filter};
+use penstock_event::{Fields, Filter, NANOS_PER_MILLI};
 use penstock_runs::{Result, Shelf, Sweep, Tail, View};
 
 /// Other rules of the partition wait meanwhile.
@@ -47,7 +47,7 @@ pub(super) async fn visit_devices(
             for rows in piece.stretches() {
                 let millis = piece.batch.arrivals()[piece.batch.series_numbers()[rows.start] as usize];
                 let last = last_seen.entry(piece.batch.series_of(rows.start).device()).or_default();
-                *last = (millis * 1_000_000).max(*last);
+                *last = (millis * NANOS_PER_MILLI).max(*last);
             }
         }
         if !last_seen.into_iter().all(|(device, last)| visit(device, last)) {
