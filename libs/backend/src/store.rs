@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{Result, RowKey};
 
@@ -43,6 +44,14 @@ pub enum Swap {
 pub trait Store: Send + Sync {
     /// `column` is 1 to 200 bytes.
     async fn put_cell(&self, row: &RowKey, column: &str, value: Bytes) -> Result<()>;
+
+    /// Some hundreds, with different columns. After an error, any of them may still land.
+    async fn put_cells(&self, row: &RowKey, cells: Vec<(String, Bytes)>) -> Result<()> {
+        // Writes that are in flight together share a sync.
+        const WRITES_AT_ONCE: usize = 64;
+        let put = |(column, value): (String, Bytes)| async move { self.put_cell(row, &column, value).await };
+        stream::iter(cells).map(put).buffer_unordered(WRITES_AT_ONCE).try_collect().await
+    }
 
     async fn get_cell(&self, row: &RowKey, column: &str) -> Result<Option<Bytes>>;
 

@@ -83,6 +83,10 @@ impl<T: Store + ?Sized> Store for Timed<T> {
         self.deadlines.retrying(Call::StoreWrite, || self.inner.put_cell(row, column, value.clone())).await
     }
 
+    async fn put_cells(&self, row: &RowKey, cells: Vec<(String, Bytes)>) -> Result<()> {
+        self.deadlines.retrying(Call::StoreWrite, || self.inner.put_cells(row, cells.clone())).await
+    }
+
     async fn get_cell(&self, row: &RowKey, column: &str) -> Result<Option<Bytes>> {
         self.deadlines.retrying(Call::StoreRead, || self.inner.get_cell(row, column)).await
     }

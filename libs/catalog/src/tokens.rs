@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::RwLock;
 use penstock_backend::{BackendError, NamespaceId, RowKey};
 use penstock_codec::{decode_metadata, encode_metadata};
@@ -14,8 +13,8 @@ use tokio::sync::Semaphore;
 use crate::{Catalog, CatalogError, Grant, Namespace, Result, Token, TokenId};
 
 const PAGE_TOKENS: usize = 1000;
-/// Writes that are in flight together share a sync.
-const WRITES_AT_ONCE: usize = 64;
+/// Few enough for one deadline on a busy cluster.
+const WRITE_TOKENS: usize = 256;
 const PRELOAD_RETRY: Duration = Duration::from_secs(5);
 /// For each namespace, so that a fleet with revoked tokens cannot take up the store.
 const LOOKUPS_AT_ONCE: usize = 8;
@@ -152,11 +151,11 @@ impl Catalog {
     }
 
     pub async fn put_tokens(&self, namespace: NamespaceId, tokens: Vec<Token>) -> Result<()> {
-        let row = &row(namespace);
-        let put = |token: Token| async move {
-            self.store.put_cell(row, &token.id.to_string(), encode_metadata(&token)).await
-        };
-        Ok(stream::iter(tokens).map(put).buffer_unordered(WRITES_AT_ONCE).try_collect().await?)
+        for some in tokens.chunks(WRITE_TOKENS) {
+            let cells = some.iter().map(|token| (token.id.to_string(), encode_metadata(token))).collect();
+            self.store.put_cells(&row(namespace), cells).await?;
+        }
+        Ok(())
     }
 
     /// Stores a changed token, and makes every process see the change.

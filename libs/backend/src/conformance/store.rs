@@ -12,6 +12,7 @@ pub async fn store(store: &dyn Store) {
         [
             what_was_never_written_is_absent_and_can_be_deleted,
             a_cell_holds_its_last_value,
+            cells_written_together_are_all_there,
             keys_and_values_reach_their_limits,
             cells_page_in_byte_order,
             a_long_row_fills_its_pages,
@@ -75,6 +76,13 @@ async fn a_cell_holds_its_last_value(store: &dyn Store) {
         assert_eq!(store.page_cells(&row, "", 10).await.unwrap(), [("column".to_owned(), text(value))]);
     }
     assert_eq!(store.get_cell(&row, "col").await.unwrap(), None);
+}
+
+async fn cells_written_together_are_all_there(store: &dyn Store) {
+    let (row, cell) = (new_row(), |number| (format!("{number:03}"), noise(number, 100)));
+    let cells: Vec<(String, Bytes)> = (0..256).map(cell).collect();
+    store.put_cells(&row, cells.clone()).await.unwrap();
+    assert_eq!(store.all_cells(&row).await.unwrap(), cells);
 }
 
 async fn keys_and_values_reach_their_limits(store: &dyn Store) {

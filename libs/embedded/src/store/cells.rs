@@ -111,9 +111,10 @@ impl Cells {
         *self.health.lock() == Health::WantsReopening
     }
 
-    pub fn put(&self, row: &RowKey, column: &str, value: &[u8]) -> Result<()> {
-        let key = cell_key(row, column)?;
-        self.commit(|batch| batch.insert(&self.plain, key, value))
+    pub fn put(&self, row: &RowKey, cells: &[(String, Bytes)]) -> Result<()> {
+        let keys = cells.iter().map(|(column, _)| cell_key(row, column)).collect::<Result<Vec<_>>>()?;
+        let entries = keys.into_iter().zip(cells);
+        self.commit(|batch| entries.for_each(|(key, (_, value))| batch.insert(&self.plain, key, &value[..])))
     }
 
     pub fn get(&self, row: &RowKey, column: &str) -> Result<Option<Bytes>> {
@@ -253,7 +254,7 @@ mod tests {
         let (folder, row) = (parent.path().join("cells"), RowKey::new(NamespaceId(1), "row"));
         let open = || Cells::open(folder.clone(), guarded_cache());
         for column in ["first", "second", "third"] {
-            open().unwrap().put(&row, column, b"value").unwrap();
+            open().unwrap().put(&row, &[(column.into(), "value".into())]).unwrap();
         }
         let journal = folder.join("0.jnl");
         let mut bytes = std::fs::read(&journal).unwrap();

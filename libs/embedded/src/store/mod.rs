@@ -88,11 +88,12 @@ fn check_key(key: &str) -> Result<()> {
 #[async_trait]
 impl Store for FolderStore {
     async fn put_cell(&self, row: &RowKey, column: &str, value: Bytes) -> Result<()> {
-        let column = column.to_owned();
-        self.blocking(&self.writes, row, move |files, row| {
-            files.cells.with(|cells| cells.put(row, &column, &value))
-        })
-        .await
+        self.put_cells(row, vec![(column.to_owned(), value)]).await
+    }
+
+    async fn put_cells(&self, row: &RowKey, new: Vec<(String, Bytes)>) -> Result<()> {
+        self.blocking(&self.writes, row, move |files, row| files.cells.with(|cells| cells.put(row, &new)))
+            .await
     }
 
     async fn get_cell(&self, row: &RowKey, column: &str) -> Result<Option<Bytes>> {
