@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -90,3 +91,42 @@ def test_managing_tokens(server, tmp_path):
     run_shell("tokens.md", server, tmp_path)
     tokens = server.request("GET", "/v1/namespaces/ada/tokens").json()["tokens"]
     assert {token["device"] for token in tokens} == {"pump-1", "meter-1", None}
+
+
+def test_a_stream_and_a_consumer(server, tmp_path):
+    variables = os.environ | {"PENSTOCK_TOKEN": server.token(scopes=["read"])}
+    for example in examples("streams.md", "sh"):
+        command = ["timeout", "60", "sh", "-euc", example.replace("http://127.0.0.1:8080", server.url)]
+        with subprocess.Popen(
+            command, env=variables, cwd=tmp_path, stdout=subprocess.PIPE, text=True
+        ) as reader:
+            # Each example's first line says that it is listening.
+            assert reader.stdout.readline().strip() in (": subscribed", '{"name":"billing","lag":0}')
+            server.request("POST", "/v1/devices/pump-1/events", json={"temp": 21.5})
+            assert any('"temp":21.5' in line for line in reader.stdout)
+            reader.terminate()
+
+
+def shown_commands():
+    """Those of every page and every `--help`, also those that need a cluster or a file."""
+    pages = [page.read_text() for page in [*DOCS.glob("*.md"), *DOCS.parent.glob("*.md")]]
+    texts = [
+        block for page in pages for block in re.findall(r"^```(?:sh|console)\n(.*?)^```$", page, re.S | re.M)
+    ]
+    for name in re.findall(r"^  ([a-z]+)  ", subprocess.check_output([BINARY, "--help"], text=True), re.M):
+        texts.append(subprocess.check_output([BINARY, "help", name], text=True).partition("Examples:")[2])
+    # A word, which may have quoted parts, up to a pipe, a redirection or a comment.
+    word = r"""(?:[^\s|>#)'"]|'[^']*'|"[^"]*")+"""
+    pattern = rf"(?:^\s*|\$ |\$\(|\| |^target/release/)((?:penstock|make)(?: +{word})+)"
+    return [
+        shlex.split(line) for text in texts for line in re.findall(pattern, text.replace("\\\n", ""), re.M)
+    ]
+
+
+def test_every_command_that_is_shown_exists_with_its_flags():
+    commands = shown_commands()
+    assert len(commands) > 60
+    for program, *words in commands:
+        command = [BINARY, *words, "--help"] if program == "penstock" else ["make", "--dry-run", *words]
+        outcome = subprocess.run(command, cwd=DOCS.parent, capture_output=True, text=True, check=False)
+        assert outcome.returncode == 0, f"{program} {words}: {outcome.stderr}"
