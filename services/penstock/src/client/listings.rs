@@ -112,7 +112,8 @@ impl Run for Devices {
 
 pub(super) const AGGREGATE_EXAMPLES: &str = "Examples:
   penstock aggregate --from -24h
-  penstock aggregate --fn mean,max,p95 --fields temp --every 1h --by device --from -24h";
+  penstock aggregate --fn mean,max,p95 --fields temp --every 1h \\
+    --by device --from -24h";
 
 #[derive(Args)]
 pub(crate) struct Aggregate {

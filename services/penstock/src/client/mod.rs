@@ -102,7 +102,8 @@ pub(crate) enum ClientCommand {
     Inspect(Single<inspect::Inspect>),
     /// Print a shell's completion script
     #[command(after_help = "Examples:
-  penstock completions bash > ~/.local/share/bash-completion/completions/penstock
+  penstock completions bash \\
+    > ~/.local/share/bash-completion/completions/penstock
   penstock completions fish > ~/.config/fish/completions/penstock.fish")]
     Completions { shell: clap_complete::Shell },
 }

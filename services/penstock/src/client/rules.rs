@@ -16,8 +16,10 @@ use super::server::{Server, without_nulls};
 pub(super) const EXAMPLES: &str = "These need the admin token.
 
 Examples:
-  penstock rule create warm --where 'temp > 8' --for 5m --webhook https://example.com/alerts
-  penstock rule create quiet --silent-for 10m --webhook https://example.com/alerts
+  penstock rule create warm --where 'temp > 8' --for 5m \\
+    --webhook https://example.com/alerts
+  penstock rule create quiet --silent-for 10m \\
+    --webhook https://example.com/alerts
   penstock rule test warm";
 
 const LAYOUT: Layout = Layout::flat("rules", &["name"]);

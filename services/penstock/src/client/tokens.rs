@@ -22,7 +22,8 @@ pub(super) const EXAMPLES: &str = "A token is shown once, when it is made.
 
 Examples:
   TOKEN=$(penstock token create --scopes write --device pump-1)
-  penstock token create --scopes read,write --name gateway --default device_key=serial
+  penstock token create --scopes read,write --name gateway \\
+    --default device_key=serial
   penstock token create --scopes write --devices ids.txt > tokens.csv
   penstock token rotate 5f0c1d2e3a4b6978 --overlap 7d
   penstock token revoke --device pump-1";

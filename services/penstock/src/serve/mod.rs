@@ -27,7 +27,8 @@ const FILES_RESERVED: u64 = 512;
 #[derive(Args)]
 #[command(after_help = "Examples:
   penstock serve --data /var/lib/penstock --listen 0.0.0.0:8080
-  penstock serve --roles worker --environment prod --kafka k1,k2,k3 --cassandra c1,c2,c3 --blobs s3://telemetry")]
+  penstock serve --roles worker --environment prod --kafka k1,k2,k3 \\
+    --cassandra c1,c2,c3 --blobs s3://telemetry")]
 pub struct Serve {
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080", value_parser = parse_address)]
     listen: SocketAddr,

@@ -19,7 +19,8 @@ pub(crate) const RESTORE_EXAMPLES: &str =
 
 Examples:
   penstock restore /mnt/backups/monday --check
-  penstock restore s3://backups/penstock/monday --url https://cluster.example --partitions 64";
+  penstock restore s3://backups/penstock/monday \\
+    --url https://cluster.example --partitions 64";
 
 const PROGRESS: &str = "{msg} {wide_bar} {human_pos} of {human_len} events, {eta} left";
 

@@ -30,7 +30,8 @@ A rejected record is named as FILE:N, where N is its line, or its place in a JSO
 
 Examples:
   penstock import readings.csv --device pump-1 --tz Europe/Paris
-  penstock import frames.json --device-key dev_addr --time-key rx_timestamp_ms --dry-run
+  penstock import frames.json --device-key dev_addr \\
+    --time-key rx_timestamp_ms --dry-run
   curl -s https://example.com/export.ndjson.gz | penstock import";
 
 #[derive(Args)]
