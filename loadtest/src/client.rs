@@ -13,8 +13,8 @@ use crate::wait::wait_for;
 
 /// The longest silence on a connection. A flush may take 10 s to answer.
 const SILENCE_MAX: Duration = Duration::from_secs(20);
-/// How long workers get to catch up before a flush or a read fails.
-const CATCH_UP_MAX: Duration = Duration::from_secs(180);
+/// How long workers get to catch up before a flush or a read fails. A slow store may be minutes behind.
+const CATCH_UP_MAX: Duration = Duration::from_secs(600);
 const PARTITIONS_DEFAULT: u32 = 16;
 
 #[derive(Clone, Debug)]

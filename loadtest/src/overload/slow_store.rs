@@ -25,7 +25,7 @@ pub struct SlowStore {
     #[arg(long, default_value = "5m", value_parser = humantime::parse_duration)]
     duration: Duration,
     /// What the store takes; the default is about 100,000 events a second, merges included
-    #[arg(long, default_value_t = 900_000)]
+    #[arg(long, default_value_t = 680_000)]
     bytes_per_second: u64,
     /// Unstored events kept up in the unpressed phase: more than the tails hold, and too few to cause pacing
     #[arg(long, default_value_t = 1_500_000)]
