@@ -8,11 +8,14 @@ use crate::{PROGRAM, start};
 async fn sigterm_stores_the_tail_and_exits_cleanly() {
     let mut server = start(&["--flush-age", "1h"]).await;
     server.admin().write("/write", "env,device=pump temp=21 1700000000").await.unwrap();
-    assert_eq!(server.admin().count().await.unwrap(), 1);
+    // Once the worker has the partition, a count waits for its tail, and does not read the log by itself.
+    server.admin().flush().await.unwrap();
+    server.admin().write("/write", "env,device=pump temp=22 1700000001").await.unwrap();
+    assert_eq!(server.admin().count().await.unwrap(), 2);
     assert!(server.terminate().await.unwrap().success());
     server.restart().await.unwrap();
     assert_eq!(server.admin().status().await.unwrap().lag, 0);
-    assert_eq!(server.admin().count().await.unwrap(), 1);
+    assert_eq!(server.admin().count().await.unwrap(), 2);
 }
 
 #[tokio::test]
