@@ -23,6 +23,7 @@ pub struct Budget {
     used: AtomicUsize,
     freed: Notify,
     accounts: Tenants<Account>,
+    export_accounts: Tenants<Account>,
 }
 
 #[derive(Default)]
@@ -44,8 +45,8 @@ pub struct Charge {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        let accounts = Tenants::new(Account::default);
-        Arc::new(Self { limit, used: AtomicUsize::new(0), freed: Notify::new(), accounts })
+        let (accounts, export_accounts) = (Tenants::new(Account::default), Tenants::new(Account::default));
+        Arc::new(Self { limit, used: AtomicUsize::new(0), freed: Notify::new(), accounts, export_accounts })
     }
 
     pub fn limit(&self) -> usize {
@@ -67,8 +68,17 @@ impl Budget {
 
     /// An empty charge, which counts against the namespace's share as it [grows](Charge::grow).
     pub fn charge_to(self: &Arc<Self>, namespace: NamespaceId) -> Charge {
-        let account = Some(self.accounts.of(namespace));
-        Charge { budget: self.clone(), bytes: 0, account, right_of_way: None }
+        self.open(self.accounts.of(namespace))
+    }
+
+    /// As [`Self::charge_to`], in a share of its own: an export holds much for long, and would shut out its
+    /// namespace's other requests.
+    pub fn charge_to_exports(self: &Arc<Self>, namespace: NamespaceId) -> Charge {
+        self.open(self.export_accounts.of(namespace))
+    }
+
+    fn open(self: &Arc<Self>, account: Arc<Account>) -> Charge {
+        Charge { budget: self.clone(), bytes: 0, account: Some(account), right_of_way: None }
     }
 }
 
@@ -188,6 +198,16 @@ mod tests {
         let _merges = budget.charge(60 * MB);
         assert!(reserve(&budget, FLOOD, 1000).await.is_none());
         assert!(reserve(&budget, QUIET, MB).await.is_some());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn exports_that_fill_their_share_leave_room_for_the_reads_of_their_namespace() {
+        let budget = Budget::new(120 * MB);
+        let mut exports = [(); 2].map(|()| budget.charge_to_exports(FLOOD));
+        assert!(exports[0].grow(60 * MB, PATIENCE).await);
+        assert!(!exports[1].grow(60 * MB, PATIENCE).await);
+        let reads = [reserve(&budget, FLOOD, 10 * MB).await, reserve(&budget, FLOOD, 10 * MB).await];
+        assert!(reads.iter().all(Option::is_some));
     }
 
     #[tokio::test(start_paused = true)]

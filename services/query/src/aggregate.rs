@@ -12,7 +12,7 @@ use penstock_aggregate::{Answer, Function, Label, Question, Row, Table};
 use penstock_api::{ApiError, Params, Result, Visit, parse_duration};
 use penstock_condition::Number;
 use penstock_event::{Fields, Value};
-use penstock_flow::{Charge, WAIT_MAX, compute_for};
+use penstock_flow::{Charge, compute_for};
 use penstock_formats::time::write_rfc3339;
 use penstock_formats::write_json_value;
 use penstock_runs::{Piece, Shelf, Step};
@@ -107,7 +107,7 @@ pub(crate) async fn tabulate(
             Scanned::Restart => total = Table::new(question.clone()),
         }
         match total.memory_bytes().checked_sub(memory.bytes()) {
-            Some(more @ 1..) => Read::grow(&mut memory, more, WAIT_MAX).await?,
+            Some(more @ 1..) => Read::grow(&mut memory, more).await?,
             _ => memory.set(total.memory_bytes()),
         }
     }

@@ -15,7 +15,7 @@ use penstock_api::backup::{PART_BYTES_MAX, Part, admin_in, binary_response, take
 use penstock_api::{ApiError, PathParts, Result, Visit};
 use penstock_codec::{BLOCK_MEMORY_BYTES, encode_block, encode_metadata};
 use penstock_event::{Fields, Filter, Selection, Series, TimeRange};
-use penstock_flow::{WAIT_MAX, compute_for};
+use penstock_flow::compute_for;
 use penstock_runs::{RunError, Shelf, Source, Step, Sweep};
 use serde::{Deserialize, Serialize};
 
@@ -147,7 +147,8 @@ async fn events(
         return Err(ApiError::invalid(format!("the namespace has no partition {number}")));
     }
     let read = Read::of(query, caller, Filter::default()).await?;
-    let _part_and_reply = read.reserve(2 * bytes_max, WAIT_MAX).await?;
+    let mut part_and_reply = read.charge();
+    Read::grow(&mut part_and_reply, 2 * bytes_max).await?;
     let sources = read.sources_in(vec![topic.partition(number)], Shelf::Events).await?.concat();
     if read.is_behind() {
         return Err(ApiError::unavailable(

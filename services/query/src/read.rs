@@ -135,7 +135,7 @@ impl Read {
             TimeRange { first: caller.namespace.oldest_kept(query.node.clock.now()), ..TimeRange::ALL };
         let place = query.reads.enter(&caller.namespace).await?;
         let mut memory = query.node.budget.charge_to(caller.namespace.id);
-        Self::grow(&mut memory, READ_BYTES, WAIT_MAX).await?;
+        Self::grow(&mut memory, READ_BYTES).await?;
         METRICS.reads.with_label_values(&[&caller.namespace.name]).inc();
         Ok(Self {
             query,
@@ -216,14 +216,9 @@ impl Read {
         self.query.node.budget.charge_to(self.namespace())
     }
 
-    pub async fn reserve(&self, bytes: usize, patience: Duration) -> Result<Charge> {
-        let mut memory = self.charge();
-        Self::grow(&mut memory, bytes, patience).await.map(|()| memory)
-    }
-
-    pub async fn grow(memory: &mut Charge, bytes: usize, patience: Duration) -> Result<()> {
+    pub async fn grow(memory: &mut Charge, bytes: usize) -> Result<()> {
         let refusal = || ApiError::overloaded("the server has no memory to spare for this read");
-        memory.grow(bytes, patience).await.then_some(()).ok_or_else(refusal)
+        memory.grow(bytes, WAIT_MAX).await.then_some(()).ok_or_else(refusal)
     }
 
     pub fn is_behind(&self) -> bool {

@@ -5,7 +5,7 @@ use futures::TryStreamExt;
 use penstock_api::{Node, Result};
 use penstock_backend::{BackendError, NamespaceId};
 use penstock_event::{Batch, Column, Texts, ValueType, spill_key};
-use penstock_flow::{Charge, WAIT_MAX};
+use penstock_flow::Charge;
 
 use crate::read::Read;
 
@@ -37,7 +37,7 @@ pub(crate) async fn fetch_text(
 ) -> Result<String> {
     let missing = || BackendError::Unreadable(format!("the value {key} is missing; was it just erased?"));
     let (size, parts) = node.blobs.download(namespace, key).await?.ok_or_else(missing)?;
-    Read::grow(memory, COPIES * size as usize, WAIT_MAX).await?;
+    Read::grow(memory, COPIES * size as usize).await?;
     let bytes = parts.map_ok(Vec::from).try_concat().await?;
     Ok(String::from_utf8(bytes).map_err(|_| missing())?)
 }
@@ -50,7 +50,7 @@ impl Spills {
     /// Counts the memory again for a text that it already has, since the reply repeats it.
     pub async fn fetch(&mut self, read: &Read, device: &str, time: i64, hash: &str) -> Result<()> {
         if let Some(text) = self.texts.get(hash) {
-            return Read::grow(&mut self.memory, COPIES * text.len(), WAIT_MAX).await;
+            return Read::grow(&mut self.memory, COPIES * text.len()).await;
         }
         let key = spill_key(device, time, hash);
         let text = fetch_text(&read.query.node, read.namespace(), &key, &mut self.memory).await?;

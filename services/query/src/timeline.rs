@@ -60,7 +60,9 @@ impl Timeline {
                 && !pager.is_finished()
             {
                 *left = PAGED_SLICES_MAX;
-                if let Ok(memory) = self.snapshot.read.reserve(dealer::MEMORY_BYTES, MEMORY_PATIENCE).await {
+                let read = &self.snapshot.read;
+                let mut memory = read.query.node.budget.charge_to_exports(read.namespace());
+                if memory.grow(dealer::MEMORY_BYTES, MEMORY_PATIENCE).await {
                     self.method = Some(Method::Dealing(self.dealer(memory).await?));
                 }
             }

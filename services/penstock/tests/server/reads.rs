@@ -208,6 +208,7 @@ async fn an_export_of_many_slices_is_in_order_though_devices_share_their_times()
     for _ in 0..3 {
         let (mut export, mut bytes) =
             (client.request(Method::GET, "/v1/events?format=ndjson").send().await.unwrap(), 0);
+        assert!(export.status().is_success(), "{:?}", export.text().await);
         while bytes < 25 << 20 {
             bytes += export.chunk().await.unwrap().unwrap().len();
         }

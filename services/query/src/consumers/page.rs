@@ -6,7 +6,6 @@ use penstock_api::Result;
 use penstock_backend::{Edge, LogRecord, Offset, PartitionId};
 use penstock_catalog::{Bookmark, Namespace};
 use penstock_codec::{DecodeError, Record, RecordBody, Stream};
-use penstock_flow::WAIT_MAX;
 use penstock_formats::JsonEvents;
 use penstock_runs::Delete;
 use serde::Serialize;
@@ -88,7 +87,7 @@ impl Page {
         let first = (progress.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % partitions.len();
         partitions.rotate_left(first);
         let mut memory = node.budget.charge_to(namespace.id);
-        Read::grow(&mut memory, PAGE_BYTES_MAX.min(self.limit * 1024), WAIT_MAX).await?;
+        Read::grow(&mut memory, PAGE_BYTES_MAX.min(self.limit * 1024)).await?;
 
         // In this order: a head drops a delete only once the log has dropped what it hides.
         let heads = node.runs.heads(&partitions).await?;

@@ -18,7 +18,7 @@ use penstock_api::{ApiError, Result, Visit, read_small_body};
 use penstock_catalog::Scope;
 use penstock_condition::Number;
 use penstock_event::{Filter, NANOS_PER_MILLI, TimeRange, Value};
-use penstock_flow::{Charge, WAIT_MAX, compute_for};
+use penstock_flow::{Charge, compute_for};
 use penstock_runs::{Piece, Shelf, Step};
 use prost::Message;
 
@@ -120,7 +120,7 @@ async fn find(
         if let Scanned::Part(step) = scanned {
             step.into_iter().try_for_each(|readings| found.add(readings))?;
         }
-        Read::grow(memory, found.memory_bytes().saturating_sub(memory.bytes()), WAIT_MAX).await?;
+        Read::grow(memory, found.memory_bytes().saturating_sub(memory.bytes())).await?;
     }
     Ok(())
 }
