@@ -83,6 +83,9 @@ async fn cells_written_together_are_all_there(store: &dyn Store) {
     let cells: Vec<(String, Bytes)> = (0..256).map(cell).collect();
     store.put_cells(&row, cells.clone()).await.unwrap();
     assert_eq!(store.all_cells(&row).await.unwrap(), cells);
+    for limit in [1, 32, 33, 100, 246] {
+        assert_eq!(store.page_cells(&row, "009", limit).await.unwrap(), cells[10..][..limit], "{limit}");
+    }
 }
 
 async fn keys_and_values_reach_their_limits(store: &dyn Store) {

@@ -1,13 +1,10 @@
 //! The three kinds of row, each in a table of its own.
 
-use std::ops::ControlFlow;
-
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_backend::{Guarded, Result, RowKey, Store, Swap, Version};
 use scylla::deserialize::row::DeserializeRow;
-use scylla::response::PagingState;
 use scylla::response::query_result::QueryResult;
 use scylla::serialize::row::SerializeRow;
 use scylla::statement::prepared::PreparedStatement;
@@ -18,9 +15,9 @@ use super::Cassandra;
 use super::connection::failed;
 use crate::Environment;
 
-/// A page counts cells and not bytes, and the driver's own 5,000 could be gigabytes. So the first is short,
+/// A page counts cells and not bytes, and a thousand could be a gigabyte. So the first is short,
 /// and the size of its cells tells how long the next may be.
-const FIRST_PAGE_CELLS: i32 = 32;
+const FIRST_PAGE_CELLS: usize = 32;
 const PAGE_CELLS_MAX: usize = 1000;
 const PAGE_BYTES: usize = 1 << 20;
 /// Enough for the writes of one row to share syncs of the commit log.
@@ -59,7 +56,6 @@ impl CassandraStore {
                 session.prepare(cql.as_str()).await.map_err(failed(format!("prepare `{cql}`")))?;
             // If the driver repeated a swap that had landed, it would report a conflict.
             statement.set_is_idempotent(!cql.contains(" IF "));
-            statement.set_page_size(FIRST_PAGE_CELLS);
             Result::<_>::Ok(statement)
         };
         let [cells, guarded, blocks] =
@@ -147,20 +143,21 @@ impl Store for CassandraStore {
 
     async fn page_cells(&self, row: &RowKey, after: &str, limit: usize) -> Result<Vec<(String, Bytes)>> {
         let doing = format!("read {row}");
-        let values = (namespace(row), &row.key, after, i32::try_from(limit).unwrap_or(i32::MAX));
-        let session = self.cassandra.session().await;
-        let (mut cells, mut paging) = (Vec::<(String, Bytes)>::new(), PagingState::start());
-        let mut statement = self.page_cells.clone();
+        let (mut cells, mut wanted) = (Vec::<(String, Bytes)>::new(), FIRST_PAGE_CELLS);
+        // Not the driver's paging: Cassandra starts again from the top once a page's size reaches the LIMIT.
         while cells.len() < limit {
-            let (page, more) =
-                session.execute_single_page(&statement, values, paging).await.map_err(failed(&doing))?;
+            let (had, asked) = (cells.len(), wanted.min(limit - cells.len()));
+            let after = cells.last().map_or(after, |(column, _)| column);
+            let values = (namespace(row), &row.key, after, asked as i32);
+            let page = self.execute("read", row, &self.page_cells, values).await?;
             for cell in page.into_rows_result().map_err(failed(&doing))?.rows().map_err(failed(&doing))? {
                 cells.push(cell.map_err(failed(&doing))?);
             }
-            let ControlFlow::Continue(next) = more.into_paging_control_flow() else { break };
-            paging = next;
+            if cells.len() - had < asked {
+                break;
+            }
             let largest = cells.iter().map(|(_, value)| value.len()).fold(1, usize::max);
-            statement.set_page_size((PAGE_BYTES / largest).clamp(1, PAGE_CELLS_MAX) as i32);
+            wanted = (PAGE_BYTES / largest).clamp(1, PAGE_CELLS_MAX);
         }
         Ok(cells)
     }
