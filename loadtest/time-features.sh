@@ -6,13 +6,6 @@ penstock=${1:?usage: time-features.sh PENSTOCK [PORT]}
 # shellcheck source=loadtest/timing.sh
 source "$(dirname "$0")/timing.sh" "$penstock" "${2:-}"
 
-http() {
-  local route=$1 separator='?'
-  [[ $route != *\?* ]] || separator='&'
-  curl -fsS --noproxy '*' -H "Authorization: Bearer $PENSTOCK_ADMIN_TOKEN" -H Expect: "${@:2}" \
-    "$PENSTOCK_URL$route${separator}namespace=$PENSTOCK_NAMESPACE"
-}
-
 declare -A millis
 names=()
 

@@ -6,11 +6,7 @@ penstock=${1:?usage: time-formats.sh PENSTOCK [PORT]}
 # shellcheck source=loadtest/timing.sh
 source "$(dirname "$0")/timing.sh" "$penstock" "${2:-}"
 
-post() {
-  curl -fsS --noproxy '*' -o /dev/null -H "Authorization: Bearer $PENSTOCK_ADMIN_TOKEN" -H Expect: \
-    --data-binary "@$1" "$PENSTOCK_URL/v1/events?namespace=$PENSTOCK_NAMESPACE"
-}
-
+post() { http /v1/events -o /dev/null --data-binary "@$1"; }
 import() { "$penstock" import "$1" >/dev/null 2>&1; }
 
 # Prints the events a second of the median of three runs of the command $1, each into a new namespace.

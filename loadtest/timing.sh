@@ -16,6 +16,14 @@ clean_up() {
 trap clean_up EXIT
 curl -fsS --noproxy '*' --retry 60 --retry-connrefused --retry-delay 1 -o /dev/null "$PENSTOCK_URL/ready" 2>/dev/null
 
+# Requests the route $1 in PENSTOCK_NAMESPACE. The other arguments are curl's.
+http() {
+  local route=$1 separator='?'
+  [[ $route != *\?* ]] || separator='&'
+  curl -fsS --noproxy '*' -H "Authorization: Bearer $PENSTOCK_ADMIN_TOKEN" -H Expect: "${@:2}" \
+    "$PENSTOCK_URL$route${separator}namespace=$PENSTOCK_NAMESPACE"
+}
+
 # Prints $2 readings of $3 trucks in the format $1. CSV's text columns are named as tags, so that all formats store the same.
 trucks() {
   awk -v format="$1" -v count="$2" -v fleet="${3:-10000}" 'BEGIN {

@@ -2,25 +2,32 @@
 
 use penstock_event::{Batch, Column, Texts, ValueType};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Folded {
     /// A row for each group, at the time of its last.
     pub values: Batch,
-    /// The same rows and names, with the time of each value in its place.
-    pub value_times: Batch,
+    /// The same rows and names, with the time of each value in its place. `None` if that is always the row's.
+    pub value_times: Option<Batch>,
 }
 
 /// `joins` says whether a row is in the group of the one before it, which must be of the same series. Of a
 /// group's values for one name, the last wins.
-pub fn fold(batch: &Batch, joins: impl Fn(usize) -> bool) -> Folded {
+pub fn fold(batch: Batch, joins: impl Fn(&Batch, usize) -> bool) -> Folded {
     let (mut group_of, mut numbers, mut times) = (Vec::with_capacity(batch.len()), Vec::new(), Vec::new());
     for row in 0..batch.len() {
-        if row == 0 || !joins(row) {
+        if row == 0 || !joins(&batch, row) {
             numbers.push(batch.series_numbers()[row]);
             times.push(0);
         }
         group_of.push(numbers.len() as u32 - 1);
         times[numbers.len() - 1] = batch.times()[row];
+    }
+    let with = |columns| {
+        let (keys, arrivals) = (batch.series_keys().clone(), batch.arrivals().to_vec());
+        Batch::from_parts(keys, arrivals, numbers.clone(), times.clone(), columns)
+    };
+    if numbers.len() == batch.len() && batch.columns().iter().all(|column| batch.is_dense(column)) {
+        return Folded { values: batch, value_times: None };
     }
     let mut sorted: Vec<&Column> = batch.columns().iter().collect();
     sorted.sort_unstable_by_key(|column| &column.name);
@@ -49,11 +56,7 @@ pub fn fold(batch: &Batch, joins: impl Fn(usize) -> bool) -> Folded {
             }
         }
     }
-    let with = |columns| {
-        let (keys, arrivals) = (batch.series_keys().clone(), batch.arrivals().to_vec());
-        Batch::from_parts(keys, arrivals, numbers.clone(), times.clone(), columns)
-    };
-    Folded { values: with(value_columns), value_times: with(time_columns) }
+    Folded { values: with(value_columns), value_times: Some(with(time_columns)) }
 }
 
 #[derive(Clone, Copy)]

@@ -2,43 +2,47 @@
 
 use std::cell::LazyCell;
 
-use penstock_event::{Batch, ValueType};
+use penstock_event::{Slice, ValueType};
 
 use crate::chunks::{CHUNK_ROWS_MAX, chunk_of_row, put_chunks, sparse_lengths};
 use crate::numbers::{put_floats, put_times, put_words};
 use crate::texts::{Effort, put_texts};
 use crate::wire::{put_bytes, put_ints, put_varint};
 
-pub(crate) fn batch(out: &mut Vec<u8>, batch: &Batch, effort: Effort) {
-    put_varint(out, batch.series_keys().len() as u64);
-    put_texts(out, batch.series_keys(), effort);
-    put_ints(out, batch.arrivals().iter().copied());
+pub(crate) fn batch(out: &mut Vec<u8>, Slice { batch, rows, series }: Slice, effort: Effort) {
+    put_varint(out, series.len() as u64);
+    put_texts(out, batch.series_keys(), series.clone(), effort);
+    put_ints(out, batch.arrivals()[series.clone()].iter().copied());
 
-    let stretches = batch.series_numbers().chunk_by(|left, right| left == right);
-    let chunks = stretches.flat_map(|stretch| stretch.chunks(CHUNK_ROWS_MAX));
-    let (series, lengths): (Vec<i64>, Vec<u32>) =
-        chunks.map(|chunk| (i64::from(chunk[0]), chunk.len() as u32)).unzip();
+    let (mut numbers, mut lengths) = (Vec::with_capacity(series.len()), Vec::with_capacity(series.len()));
+    let stretches = batch.series_numbers()[rows.clone()].chunk_by(|left, right| left == right);
+    stretches.flat_map(|stretch| stretch.chunks(CHUNK_ROWS_MAX)).for_each(|chunk| {
+        numbers.push(i64::from(chunk[0]) - series.start as i64);
+        lengths.push(chunk.len() as u32);
+    });
     put_varint(out, lengths.len() as u64);
     put_ints(out, lengths.iter().map(|&length| i64::from(length)));
-    put_steps(out, &series);
-    put_times(out, batch.times(), &lengths);
+    put_steps(out, &numbers);
+    put_times(out, &batch.times()[rows.clone()], &lengths);
 
     let chunk_of_row = LazyCell::new(|| chunk_of_row(&lengths));
-    let mut body = Vec::with_capacity(4 * batch.len() + 64);
-    put_varint(out, batch.columns().len() as u64);
-    for column in batch.columns() {
+    let mut body = Vec::with_capacity(4 * rows.len() + 64);
+    let columns = batch.columns().iter().map(|column| (column, column.indexes_in(&rows)));
+    let columns = columns.filter(|(_, indexes)| !indexes.is_empty());
+    put_varint(out, columns.clone().count() as u64);
+    for (column, indexes) in columns {
         body.clear();
-        put_varint(&mut body, column.len() as u64);
-        let own_lengths = (!batch.is_dense(column)).then(|| {
-            let rows = (0..column.len()).map(|index| column.row(index));
+        put_varint(&mut body, indexes.len() as u64);
+        let own_lengths = (indexes.len() < rows.len()).then(|| {
+            let rows = indexes.clone().map(|index| column.row(index) - rows.start as u32);
             put_steps(&mut body, &rows.clone().map(i64::from).collect::<Vec<_>>());
             sparse_lengths(rows, &chunk_of_row)
         });
         let lengths = own_lengths.as_ref().unwrap_or(&lengths);
         match column.value_type {
-            ValueType::Float => put_floats(&mut body, column.words(), lengths),
-            textual if textual.is_textual() => put_texts(&mut body, column.texts(), effort),
-            _ => put_words(&mut body, column.words(), lengths),
+            ValueType::Float => put_floats(&mut body, &column.words()[indexes], lengths),
+            textual if textual.is_textual() => put_texts(&mut body, column.texts(), indexes, effort),
+            _ => put_words(&mut body, &column.words()[indexes], lengths),
         }
         put_bytes(out, column.name.as_bytes());
         out.push(column.value_type as u8);

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use penstock_backend::RECORD_BYTES_MAX;
-use penstock_event::{Batch, Fields, Filter, TimeRange};
+use penstock_event::{Batch, Fields, Filter, Slice, TimeRange};
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::{self, Content};
@@ -27,16 +27,16 @@ pub enum Command {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum RecordBody {
-    Rows(Stream, Batch),
+pub enum RecordBody<R = Batch> {
+    Rows(Stream, R),
     Command(Command),
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Record {
+pub struct Record<R = Batch> {
     /// In nanoseconds since 1970.
     pub arrival: i64,
-    pub body: RecordBody,
+    pub body: RecordBody<R>,
 }
 
 impl Record {
@@ -54,22 +54,31 @@ impl Record {
         };
         Ok(Self { arrival, body })
     }
+
+    pub fn convert<R: From<Batch>>(self) -> Record<R> {
+        let body = match self.body {
+            RecordBody::Rows(stream, batch) => RecordBody::Rows(stream, batch.into()),
+            RecordBody::Command(command) => RecordBody::Command(command),
+        };
+        Record { arrival: self.arrival, body }
+    }
 }
 
-/// Gives `emit` the batch, of about a block's size at most, as records that the log takes, in order.
-pub fn encode_records(stream: Stream, batch: &Batch, arrival: i64, emit: &mut impl FnMut(Bytes)) {
+/// Gives `emit` the slice, of about a block's size at most, as records that the log takes, in order.
+pub fn encode_records(stream: Stream, slice: Slice, arrival: i64, emit: &mut impl FnMut(Bytes)) {
     let content = if stream == Stream::Events { Content::EventsRecord } else { Content::RejectsRecord };
-    let record = envelope::seal(content, batch.memory_bytes() / 3, |out| {
+    let (batch, rows) = (slice.batch, slice.rows.start as u32..slice.rows.end as u32);
+    let record = envelope::seal(content, batch.memory_bytes() / batch.len().max(1) * rows.len() / 3, |out| {
         put_varint(out, arrival as u64);
-        encode::batch(out, batch, Effort::Fast);
+        encode::batch(out, slice, Effort::Fast);
     });
     if record.len() <= RECORD_BYTES_MAX {
         return emit(record);
     }
-    let count = batch.len() as u32;
-    assert!(count > 1, "the builder's limits keep one event inside a record");
-    for half in [0..count / 2, count / 2..count] {
-        encode_records(stream, &batch.take(half.collect()), arrival, emit);
+    assert!(rows.len() > 1, "the builder's limits keep one event inside a record");
+    let middle = rows.start.midpoint(rows.end);
+    for half in [rows.start..middle, middle..rows.end] {
+        encode_records(stream, (&batch.take(half.collect())).into(), arrival, emit);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Series keys and textual values: their lengths, then all their bytes compressed together.
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 use penstock_event::Texts;
 use zstd::bulk::{Compressor, Decompressor};
@@ -16,9 +17,10 @@ const COMPRESSED_BYTES_MIN: usize = 256;
 /// Far above what a block or a record holds.
 const TEXT_BYTES_MAX: u64 = 16 * 1024 * 1024;
 
+/// How hard texts are compressed.
 #[derive(Clone, Copy)]
-pub(crate) enum Effort {
-    /// For records, which are on the way to an acknowledgement and are soon trimmed.
+pub enum Effort {
+    /// For what is soon trimmed, merged or thrown away.
     Fast,
     Small,
 }
@@ -28,9 +30,9 @@ thread_local! {
     static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
 }
 
-pub(crate) fn put_texts(out: &mut Vec<u8>, texts: &Texts, effort: Effort) {
-    put_ints(out, (0..texts.len()).map(|index| texts.get(index).len() as i64));
-    let plain = texts.joined().as_bytes();
+pub(crate) fn put_texts(out: &mut Vec<u8>, texts: &Texts, indexes: Range<usize>, effort: Effort) {
+    put_ints(out, texts.lengths(indexes.clone()).map(|length| length as i64));
+    let plain = texts.joined_at(indexes).as_bytes();
     let compressed = match effort {
         _ if plain.len() < COMPRESSED_BYTES_MIN => None,
         Effort::Fast => Some((LZ4, lz4_flex::block::compress(plain))),

@@ -1,5 +1,7 @@
 use penstock_backend::RECORD_BYTES_MAX;
-use penstock_codec::{DecodeError, Record, RecordBody, Stream, decode_block, encode_block, encode_records};
+use penstock_codec::{
+    DecodeError, Effort, Record, RecordBody, Stream, decode_block, encode_block, encode_records,
+};
 use penstock_event::testing::{Event, Reading, batch_of, events_of, random_events};
 use penstock_event::{Fields, Filter, TimeRange};
 use rand::distr::{Alphanumeric, SampleString};
@@ -34,7 +36,7 @@ fn any_part_of_a_block_reads_back_exactly() {
         if rng.random() {
             batch = batch.take(batch.sorted_rows());
         }
-        let block = encode_block(&batch);
+        let block = encode_block(&batch, Effort::Small);
         assert_eq!(decode_all(&block).unwrap(), events_of(&batch), "seed {seed}");
 
         let filter = Filter {
@@ -64,7 +66,7 @@ fn a_drifting_decimal_takes_about_a_byte_despite_a_few_odd_values() {
         tenths += rng.random_range(-50..=50);
         Reading::Float(if index % 500 == 0 { -0.0 } else { f64::from(tenths) / 10.0 }.to_bits())
     }));
-    let block = encode_block(&batch_of(&events));
+    let block = encode_block(&batch_of(&events), Effort::Small);
     assert!(block.len() < 5200, "{} bytes", block.len());
     assert_eq!(decode_all(&block).unwrap(), events);
     let filter =
@@ -77,7 +79,7 @@ fn records_stay_inside_the_limit_and_in_order() {
     let mut rng = StdRng::seed_from_u64(2);
     let events = readings((0..9).map(|_| Reading::Text(Alphanumeric.sample_string(&mut rng, 60_000))));
     let mut found = Vec::new();
-    encode_records(Stream::Events, &batch_of(&events), 7, &mut |bytes| {
+    encode_records(Stream::Events, (&batch_of(&events)).into(), 7, &mut |bytes| {
         assert!(bytes.len() <= RECORD_BYTES_MAX);
         let Record { arrival: 7, body: RecordBody::Rows(Stream::Events, batch) } =
             Record::decode(&bytes).unwrap()
@@ -93,7 +95,7 @@ fn records_stay_inside_the_limit_and_in_order() {
 fn damage_is_told_from_a_newer_version_and_never_panics() {
     let mut rng = StdRng::seed_from_u64(3);
     for _ in 0..3000 {
-        let mut block = encode_block(&batch_of(&random_events(&mut rng, 20, 1000))).to_vec();
+        let mut block = encode_block(&batch_of(&random_events(&mut rng, 20, 1000)), Effort::Small).to_vec();
         let at = rng.random_range(0..block.len() - 4);
         block[at] ^= rng.random_range(1..=255u8);
         assert_eq!(decode_all(&block), Err(DecodeError::Corrupt("wrong checksum")));

@@ -129,18 +129,23 @@ impl<'a> Rows<'a> {
         &self.columns
     }
 
-    /// A row's values in the order of their names, each with its place in [`Rows::columns`].
+    /// Where a row's values are, in the order of their names: a place in [`Rows::columns`], and an index in that.
     #[inline]
-    pub fn cells(&self, row: usize) -> impl Iterator<Item = (usize, Value<'a>)> {
+    pub fn places(&self, row: usize) -> impl Iterator<Item = (usize, usize)> {
         let dense = self.starts.is_empty();
         let span = match dense {
             true => 0..self.columns.len(),
             false => self.starts[row] as usize..self.starts[row + 1] as usize,
         };
-        span.map(move |at| {
-            let (column, index) = if dense { (at as u32, row as u32) } else { self.cells[at] };
-            (column as usize, self.columns[column as usize].value(index as usize))
-        })
+        span.map(
+            move |at| if dense { (at, row) } else { (self.cells[at].0 as usize, self.cells[at].1 as usize) },
+        )
+    }
+
+    /// A row's values in that order, each with its place in [`Rows::columns`].
+    #[inline]
+    pub fn cells(&self, row: usize) -> impl Iterator<Item = (usize, Value<'a>)> {
+        self.places(row).map(|(column, index)| (column, self.columns[column].value(index)))
     }
 
     /// A row's values with their names, in that order.

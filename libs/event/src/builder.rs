@@ -139,7 +139,9 @@ impl Builder {
                 false => self.batch.columns[column].push_word(row, word),
             }
         }
-        self.end_row(series, time);
+        let number = self.series_number(series.key(), 0);
+        self.batch.series_numbers.push(number);
+        self.batch.times.push(time);
         std::mem::swap(&mut self.staged, &mut self.previous);
         self.discard();
         Ok(())
@@ -151,21 +153,22 @@ impl Builder {
         self.previous.iter().map(|staged| column(staged) as usize).collect()
     }
 
-    /// Adds an event with the bits of a number for each of `columns`, which [`Builder::last_columns`] gave.
+    /// Adds an event for each of `series` and `times`. Each of `columns`, which [`Builder::last_columns`] gave, comes
+    /// with the bits of a number for each event.
     #[inline]
-    pub fn push_numbers(&mut self, series: Series<'_>, time: i64, columns: &[usize], words: &[u64]) {
+    pub fn push_numbers<'a>(
+        &mut self,
+        series: impl Iterator<Item = Series<'a>>,
+        times: &[i64],
+        columns: impl Iterator<Item = (usize, &'a [u64])>,
+    ) {
         let row = self.batch.len() as u32;
-        for (&column, &word) in columns.iter().zip(words) {
-            self.batch.columns[column].push_word(row, word);
+        columns.for_each(|(column, words)| self.batch.columns[column].push_words(row, words));
+        for series in series {
+            let number = self.series_number(series.key(), 0);
+            self.batch.series_numbers.push(number);
         }
-        self.end_row(series, time);
-    }
-
-    #[inline]
-    fn end_row(&mut self, series: Series<'_>, time: i64) {
-        let number = self.series_number(series.key(), 0);
-        self.batch.series_numbers.push(number);
-        self.batch.times.push(time);
+        self.batch.times.extend_from_slice(times);
     }
 
     pub fn append(&mut self, source: &Batch) {
@@ -173,16 +176,34 @@ impl Builder {
     }
 
     pub fn append_range(&mut self, source: &Batch, rows: Range<usize>) {
-        let shift = (self.batch.len() as u32).wrapping_sub(rows.start as u32);
-        let mut numbers = vec![NONE; source.series_keys.len()];
+        let span = source.series_span(&rows);
+        let mut numbers = vec![NONE; span.len()];
         self.batch.series_numbers.reserve(rows.len());
         for &theirs in &source.series_numbers[rows.clone()] {
-            let theirs = theirs as usize;
-            if numbers[theirs] == NONE {
-                numbers[theirs] = self.series_number(source.series_keys.get(theirs), source.arrivals[theirs]);
+            let (theirs, number) = (theirs as usize, &mut numbers[theirs as usize - span.start]);
+            if *number == NONE {
+                *number = self.series_number(source.series_keys.get(theirs), source.arrivals[theirs]);
             }
-            self.batch.series_numbers.push(numbers[theirs]);
+            self.batch.series_numbers.push(*number);
         }
+        self.append_values(source, rows);
+    }
+
+    /// One batch of several that have no series in common, such as those of different partitions.
+    pub fn join_apart<'a>(sources: impl IntoIterator<Item = &'a Batch>) -> Batch {
+        let mut builder = Self::default();
+        for source in sources {
+            let (first, batch) = (builder.batch.series_keys.len() as u32, &mut builder.batch);
+            batch.series_keys.extend(&source.series_keys, 0..source.series_keys.len());
+            batch.arrivals.extend_from_slice(&source.arrivals);
+            batch.series_numbers.extend(source.series_numbers.iter().map(|number| first + number));
+            builder.append_values(source, 0..source.len());
+        }
+        builder.finish()
+    }
+
+    fn append_values(&mut self, source: &Batch, rows: Range<usize>) {
+        let shift = (self.batch.len() as u32).wrapping_sub(rows.start as u32);
         self.batch.times.extend_from_slice(&source.times[rows.clone()]);
         for theirs in &source.columns {
             let indexes = theirs.indexes_in(&rows);

@@ -84,6 +84,15 @@ impl Column {
         if row as usize == self.words.len() { self.words.push(word) } else { self.push(row, word, "") }
     }
 
+    /// For a column that is not textual: values for `row` and the rows after it.
+    #[inline]
+    pub(crate) fn push_words(&mut self, row: u32, words: &[u64]) {
+        if !words.is_empty() && self.lists_rows_from(row) {
+            self.rows.extend(row..row + words.len() as u32);
+        }
+        self.words.extend_from_slice(words);
+    }
+
     pub(crate) fn reserve(&mut self, word_count: usize) {
         self.words.reserve(word_count);
     }
@@ -119,7 +128,7 @@ impl Column {
             self.rows.extend(indexes.clone().map(|index| source.row(index).wrapping_add(shift)));
         }
         match self.value_type.is_textual() {
-            true => indexes.for_each(|index| self.texts.push(source.texts.get(index))),
+            true => self.texts.extend(&source.texts, indexes),
             false => self.words.extend_from_slice(&source.words[indexes]),
         }
     }

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::Texts;
+use crate::{Texts, is_same_name};
 
 /// Numbers the distinct strings of a [`Texts`] that is kept elsewhere.
 #[derive(Default)]
@@ -29,13 +29,14 @@ impl Dictionary {
 
     #[inline]
     pub fn intern(&mut self, texts: &mut Texts, text: &str) -> u32 {
-        if self.expected < texts.len() && texts.bytes(self.expected) == text.as_bytes() {
+        if self.expected < texts.len() && is_same_name(texts.bytes(self.expected), text.as_bytes()) {
             self.expected += 1;
             return self.expected as u32 - 1;
         }
         let hash = self.hasher.hash_one(text.as_bytes()) as u32;
-        let is_same =
-            |&(other, number): &(u32, u32)| other == hash && texts.bytes(number as usize) == text.as_bytes();
+        let is_same = |&(other, number): &(u32, u32)| {
+            other == hash && is_same_name(texts.bytes(number as usize), text.as_bytes())
+        };
         let entry = self.entries.entry(spread(hash), is_same, |&(hash, _)| spread(hash));
         let add = || {
             texts.push(text);

@@ -1,5 +1,8 @@
 //! Copies chosen rows into new batches, at a cost linear in the values however sparse they are.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use crate::keys::partitions_of;
 use crate::{Batch, Column, Series, Texts};
 
@@ -53,6 +56,17 @@ impl Selection {
 impl Batch {
     pub fn take(&self, rows: Vec<u32>) -> Self {
         self.gather(&Selection::whole(rows)).pop().unwrap_or_default()
+    }
+
+    /// The same, with no copy if `rows` are all of them, in order.
+    pub fn take_shared(self: Arc<Self>, rows: Vec<u32>) -> Arc<Self> {
+        if rows.iter().copied().eq(0..self.len() as u32) { self } else { Arc::new(self.take(rows)) }
+    }
+
+    /// All the pieces in one batch, and where each is in that.
+    pub fn take_pieces(&self, Selection { rows, ends }: Selection) -> (Self, Vec<Range<usize>>) {
+        let starts = std::iter::once(&0).chain(&ends);
+        (self.take(rows), starts.zip(&ends).map(|(&start, &end)| start..end).collect())
     }
 
     pub fn keeping(&self, mut wanted: impl FnMut(usize) -> bool) -> Self {

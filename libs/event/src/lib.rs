@@ -26,6 +26,7 @@ mod gather;
 mod keys;
 mod order;
 mod series;
+mod slice;
 mod spill;
 #[cfg(feature = "testing")]
 pub mod testing;
@@ -40,6 +41,7 @@ pub use filter::{Fields, Filter, NameTest, TimeRange};
 pub use gather::Selection;
 pub use keys::{DeviceKey, bucket_of};
 pub use series::{DEFAULT_KIND, NAME_BYTES_MAX, SERIES_BYTES_MAX, Series, SeriesKey, UNKNOWN_DEVICE};
+pub use slice::Slice;
 pub use spill::{
     BLOB_ID_FIELD, BLOB_KIND, BLOB_NAME_TAG, DEVICES_FOLDER, Spill, blob_key, object_folders, spill_key,
     spill_time,

@@ -10,20 +10,33 @@ use crate::{Batch, Rows, Selection};
 impl Batch {
     /// Every row, by series and then time. Rows that tie keep their order, which is that of arrival.
     pub fn sorted_rows(&self) -> Vec<u32> {
-        let mut by_key: Vec<(&str, u32)> = self.series_keys.iter().zip(0..).collect();
+        let ranks = self.series_ranks();
+        let rank_of = |row: u32| ranks[self.series_numbers[row as usize] as usize] as usize;
+        self.sort_each_by_time(Selection::grouped(0..self.len() as u32, ranks.len(), rank_of))
+    }
+
+    /// Each series' place in the order of keys.
+    fn series_ranks(&self) -> Vec<u32> {
+        let key = |number: u32| self.series_keys.bytes(number as usize);
+        let numbers = 0..self.series_keys.len() as u32;
+        // Past what all keys share, the next bytes as a number settle nearly every comparison.
+        let shared = numbers.clone().fold(usize::MAX, |shared, number| {
+            key(0).iter().zip(key(number)).take(shared).take_while(|(ours, theirs)| ours == theirs).count()
+        });
+        let lead = |number: u32| {
+            let rest = &key(number)[shared..];
+            let padded = || std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
+            u64::from_be_bytes(rest.first_chunk().copied().unwrap_or_else(padded))
+        };
+        let mut by_key: Vec<(u64, u32)> = numbers.map(|number| (lead(number), number)).collect();
         // The stable sort is the one that profits from the sorted stretches that a merge brings.
-        by_key.sort_by_key(|&(key, _)| key);
+        by_key.sort_by_key(|&(lead, _)| lead);
+        for same_lead in by_key.chunk_by_mut(|left, right| left.0 == right.0).filter(|same| same.len() > 1) {
+            same_lead.sort_by_key(|&(_, number)| key(number));
+        }
         let mut ranks = vec![0u32; by_key.len()];
         (0..).zip(&by_key).for_each(|(rank, &(_, number))| ranks[number as usize] = rank);
-
-        let rank_of = |row: u32| ranks[self.series_numbers[row as usize] as usize] as usize;
-        let (mut rows, ends) = Selection::grouped(0..self.len() as u32, ranks.len(), rank_of).into_parts();
-        let mut start = 0;
-        for end in ends {
-            rows[start..end].sort_by_key(|&row| self.times[row as usize]);
-            start = end;
-        }
-        rows
+        ranks
     }
 
     /// Whether two rows are equal in series and time.
@@ -74,10 +87,27 @@ impl Batch {
 
     /// The distinct events, by time, series and last arrival.
     pub fn rows_by_time(&self) -> Vec<u32> {
-        let mut timed: Vec<(i64, u32)> =
-            self.rows_by_series().into_iter().map(|row| (self.times[row as usize], row)).collect();
-        timed.sort_by_key(|&(time, _)| time);
-        timed.into_iter().map(|(_, row)| row).collect()
+        self.in_time_order(&self.rows_by_series())
+    }
+
+    /// Rows of one time keep their order.
+    pub fn in_time_order(&self, rows: &[u32]) -> Vec<u32> {
+        let Some(range) = self.time_range() else { return Vec::new() };
+        // Dealt into about as many equal stretches of time as there are rows, few are left to compare.
+        let (span, time_of) = (range.last.abs_diff(range.first), |row: u32| self.times[row as usize]);
+        let shift = (span / (rows.len() as u64 + 2)).checked_ilog2().map_or(0, |bits| bits + 1);
+        let stretch_of = |row: u32| (time_of(row).abs_diff(range.first) >> shift) as usize;
+        let stretches = Selection::grouped(rows.iter().copied(), (span >> shift) as usize + 1, stretch_of);
+        self.sort_each_by_time(stretches)
+    }
+
+    fn sort_each_by_time(&self, pieces: Selection) -> Vec<u32> {
+        let ((mut rows, ends), mut start) = (pieces.into_parts(), 0);
+        for end in ends {
+            rows[start..end].sort_by_key(|&row| self.times[row as usize]);
+            start = end;
+        }
+        rows
     }
 }
 

@@ -39,20 +39,37 @@ impl<'a> Series<'a> {
     #[inline]
     pub fn tags(self) -> impl Iterator<Item = (&'a str, &'a str)> {
         let mut parts = self.parts().skip(2);
-        std::iter::from_fn(move || parts.next().zip(parts.next()))
+        std::iter::from_fn(
+            #[inline(always)]
+            move || Some((parts.next()?, parts.next()?)),
+        )
     }
 
-    /// A plain loop: the parts are too short for `split`, with its two calls for each, to pay.
     #[inline]
     fn parts(self) -> impl Iterator<Item = &'a str> {
         let mut rest = Some(self.0);
         std::iter::from_fn(move || {
             let text = rest?;
-            let end = text.bytes().position(|byte| byte == SEPARATOR as u8).unwrap_or(text.len());
+            let end = part_length(text.as_bytes());
             rest = text.get(end + 1..);
             Some(&text[..end])
         })
     }
+}
+
+/// Looks at eight bytes at a time. Parts are too short for `memchr` to pay for its call.
+#[inline(always)]
+fn part_length(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let zeros = word.wrapping_sub(ONES) & !word & (ONES << 7);
+        if zeros != 0 {
+            return 8 * index + zeros.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + rest.iter().take_while(|&&byte| byte != SEPARATOR as u8).count()
 }
 
 /// A buffer to build series in, one after another.

@@ -1,5 +1,7 @@
 //! Many strings in one allocation.
 
+use std::ops::Range;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Texts {
     joined: String,
@@ -33,15 +35,13 @@ impl Texts {
 
     #[inline]
     pub fn get(&self, index: usize) -> &str {
-        let start = if index == 0 { 0 } else { self.ends[index - 1] };
-        &self.joined[start..self.ends[index]]
+        &self.joined[self.start(index)..self.ends[index]]
     }
 
     /// Skips the checks that `get` makes of character boundaries.
     #[inline]
     pub(crate) fn bytes(&self, index: usize) -> &[u8] {
-        let start = if index == 0 { 0 } else { self.ends[index - 1] };
-        &self.joined.as_bytes()[start..self.ends[index]]
+        &self.joined.as_bytes()[self.start(index)..self.ends[index]]
     }
 
     pub(crate) fn reserve(&mut self, count: usize, bytes: usize) {
@@ -51,6 +51,28 @@ impl Texts {
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> {
         (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// Those at `indexes`, as one text.
+    pub fn joined_at(&self, indexes: Range<usize>) -> &str {
+        &self.joined[self.start(indexes.start)..self.start(indexes.end)]
+    }
+
+    /// In bytes, of those at `indexes`.
+    #[inline]
+    pub fn lengths(&self, indexes: Range<usize>) -> impl ExactSizeIterator<Item = usize> + Clone {
+        indexes.map(|index| self.ends[index] - self.start(index))
+    }
+
+    #[inline]
+    fn start(&self, index: usize) -> usize {
+        if index == 0 { 0 } else { self.ends[index - 1] }
+    }
+
+    pub(crate) fn extend(&mut self, source: &Self, indexes: Range<usize>) {
+        let shift = self.joined.len().wrapping_sub(source.start(indexes.start));
+        self.ends.extend(source.ends[indexes.clone()].iter().map(|end| end.wrapping_add(shift)));
+        self.joined.push_str(source.joined_at(indexes));
     }
 
     pub fn joined(&self) -> &str {

@@ -1,15 +1,18 @@
 //! CSV that a spreadsheet opens safely, and that can be written back.
 
-use penstock_event::{Batch, Series, Value};
-use penstock_formats::time::write_rfc3339;
-use penstock_formats::{CSV_HEADER_START, write_csv_label, write_csv_text, write_json_value};
+use std::ops::Range;
+use std::sync::Arc;
 
-use crate::{Result, Survey, Writer, write_rows};
+use penstock_event::{Batch, Series, Value};
+use penstock_formats::{CSV_HEADER_START, Numerals, write_csv_label, write_csv_text, write_json_value};
+
+use crate::{ExportError, KeptOpenings, Result, Survey, Writer, write_rows};
 
 pub struct CsvWriter {
     survey: Survey,
     /// Until it is written.
     header: Vec<u8>,
+    kept: KeptOpenings,
 }
 
 impl CsvWriter {
@@ -21,53 +24,71 @@ impl CsvWriter {
             write_csv_label(&mut header, &name);
         }
         header.push(b'\n');
-        Self { survey, header }
+        Self { survey, header, kept: KeptOpenings::default() }
     }
+}
 
-    /// Its cells before the time and after it, which end at the places given.
-    fn write_series(&self, out: &mut Vec<u8>, series: Series) -> [usize; 3] {
-        let start = out.len();
-        for label in [series.device(), series.kind()] {
-            write_csv_label(out, label);
-            out.push(b',');
+/// Gives the place where the time goes, and any tag that has no column.
+fn write_series<'a>(out: &mut Vec<u8>, series: Series<'a>, survey: &Survey) -> (usize, Option<&'a str>) {
+    for label in [series.device(), series.kind()] {
+        write_csv_label(out, label);
+        out.push(b',');
+    }
+    let (middle, mut tags) = (out.len(), series.tags().peekable());
+    for column in &survey.tags {
+        out.push(b',');
+        if let Some((_, value)) = tags.next_if(|(key, _)| key == column) {
+            write_csv_label(out, value);
         }
-        let (middle, mut tags) = (out.len(), series.tags().peekable());
-        for column in &self.survey.tags {
-            out.push(b',');
-            if let Some((_, value)) = tags.next_if(|(key, _)| key == column) {
-                write_csv_label(out, value);
-            }
-        }
-        [start, middle, out.len()]
+    }
+    (middle, tags.next().map(|(key, _)| key))
+}
+
+#[inline(always)]
+fn skip_cells(out: &mut Vec<u8>, count: usize) {
+    if count > 0 {
+        out.resize(out.len() + count, b',');
     }
 }
 
 impl Writer for CsvWriter {
-    fn write(&mut self, out: &mut Vec<u8>, batch: Batch) -> Result<usize> {
-        self.survey.ensure_covers(&batch)?;
+    fn write(&mut self, out: &mut Vec<u8>, batch: &Arc<Batch>, rows: Range<usize>) -> Result<usize> {
+        let (view, fields) = (batch.rows(), Vec::from_iter(self.survey.fields.keys()));
+        let mut columns = Vec::new();
+        for column in view.columns() {
+            let cell =
+                fields.binary_search(&&column.name).map_err(|_| ExportError::Unsurveyed(column.name.clone()));
+            columns.push((*column, cell?, Numerals::default()));
+        }
         out.append(&mut self.header);
-        let (rows, fields) = (batch.rows(), Vec::from_iter(self.survey.fields.keys()));
-        let places: Vec<usize> =
-            rows.columns().iter().map(|column| fields.partition_point(|name| **name < column.name)).collect();
-        let (mut labels, mut spans) = (Vec::new(), vec![None; batch.series_keys().len()]);
-        Ok(write_rows(out, batch.len(), |out, row| {
-            let [start, middle, end] = *spans[batch.series_numbers()[row] as usize]
-                .get_or_insert_with(|| self.write_series(&mut labels, batch.series_of(row)));
-            out.extend_from_slice(&labels[start..middle]);
-            write_rfc3339(out, batch.times()[row]);
-            out.extend_from_slice(&labels[middle..end]);
+        let (openings, mut unsurveyed) = (self.kept.of(batch), None);
+        let count = write_rows(out, rows, |out, row| {
+            openings.write(out, batch, row, |out, series| {
+                let (middle, tag) = write_series(out, series, &self.survey);
+                unsurveyed = unsurveyed.take().or(tag.map(str::to_owned));
+                middle
+            });
             let mut written = 0;
-            for (column, value) in rows.cells(row) {
-                out.extend((written..=places[column]).map(|_| b','));
-                written = places[column] + 1;
-                match value {
-                    Value::Text(text) | Value::Array(text) => write_csv_text(out, text),
-                    _ => write_json_value(out, value),
+            for (place, index) in view.places(row) {
+                let (column, cell, numerals) = &mut columns[place];
+                skip_cells(out, *cell - written);
+                out.push(b',');
+                written = *cell + 1;
+                if !numerals.write(out, column, index) {
+                    match column.value(index) {
+                        Value::Text(text) | Value::Array(text) => write_csv_text(out, text),
+                        value => write_json_value(out, value),
+                    }
                 }
             }
-            out.extend((written..fields.len()).map(|_| b','));
+            skip_cells(out, fields.len() - written);
             out.push(b'\n');
-        }))
+        });
+        unsurveyed.map_or(Ok(count), |tag| Err(ExportError::Unsurveyed(tag)))
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.kept.1.memory_bytes()
     }
 
     fn finish(&mut self, out: &mut Vec<u8>) -> Result<()> {

@@ -7,8 +7,11 @@ mod csv;
 mod parquet;
 mod survey;
 
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
 use penstock_event::Batch;
-use penstock_formats::JsonEvents;
+use penstock_formats::{JsonEvents, Openings};
 
 pub use crate::csv::CsvWriter;
 pub use crate::parquet::ParquetWriter;
@@ -32,8 +35,8 @@ pub enum ExportError {
 pub type Result<T> = std::result::Result<T, ExportError>;
 
 pub trait Writer: Send {
-    /// Takes the first rows of `batch`, at least one, and says how many.
-    fn write(&mut self, out: &mut Vec<u8>, batch: Batch) -> Result<usize>;
+    /// Takes the first of `rows`, at least one, and says how many. Each call makes a pass over any sparse column.
+    fn write(&mut self, out: &mut Vec<u8>, batch: &Arc<Batch>, rows: Range<usize>) -> Result<usize>;
 
     fn finish(&mut self, _out: &mut Vec<u8>) -> Result<()> {
         Ok(())
@@ -45,25 +48,58 @@ pub trait Writer: Send {
     }
 }
 
-/// Ends each event with the separator: a newline for NDJSON, or a comma.
-pub struct JsonWriter(pub u8);
+/// The openings of the last batch, since a large one is written in several calls.
+#[derive(Default)]
+struct KeptOpenings(Weak<Batch>, Openings);
+
+impl KeptOpenings {
+    fn of(&mut self, batch: &Arc<Batch>) -> &mut Openings {
+        if self.0.as_ptr() != Arc::as_ptr(batch) {
+            *self = Self(Arc::downgrade(batch), Openings::default());
+        }
+        &mut self.1
+    }
+}
+
+pub struct JsonWriter {
+    separator: u8,
+    kept: KeptOpenings,
+}
+
+impl JsonWriter {
+    /// Ends each event with `separator`: a newline for NDJSON, or a comma.
+    pub fn new(separator: u8) -> Self {
+        Self { separator, kept: KeptOpenings::default() }
+    }
+}
 
 impl Writer for JsonWriter {
-    fn write(&mut self, out: &mut Vec<u8>, batch: Batch) -> Result<usize> {
-        let mut events = JsonEvents::new(&batch);
-        Ok(write_rows(out, batch.len(), |out, row| {
+    fn write(&mut self, out: &mut Vec<u8>, batch: &Arc<Batch>, rows: Range<usize>) -> Result<usize> {
+        let (mut events, openings) = (JsonEvents::new(batch), self.kept.of(batch));
+        events.openings = std::mem::take(openings);
+        let count = write_rows(out, rows, |out, row| {
             events.write(out, row, &|_| None);
-            out.push(self.0);
-        }))
+            out.push(self.separator);
+        });
+        *openings = events.openings;
+        Ok(count)
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.kept.1.memory_bytes()
     }
 }
 
 /// Stops early at [`OUTPUT_BYTES_MAX`], and says how many rows it wrote.
-pub fn write_rows(out: &mut Vec<u8>, count: usize, mut write: impl FnMut(&mut Vec<u8>, usize)) -> usize {
-    let end = out.len() + OUTPUT_BYTES_MAX;
+pub fn write_rows(
+    out: &mut Vec<u8>,
+    mut rows: Range<usize>,
+    mut write: impl FnMut(&mut Vec<u8>, usize),
+) -> usize {
+    let (count, end) = (rows.len(), out.len() + OUTPUT_BYTES_MAX);
     let is_last = |row| {
         write(out, row);
         out.len() >= end
     };
-    (0..count).position(is_last).map_or(count, |row| row + 1)
+    rows.position(is_last).map_or(count, |row| row + 1)
 }

@@ -1,6 +1,7 @@
 //! Parquet with a typed column for each field, or one for each type where no single type holds all its values.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel};
@@ -132,7 +133,8 @@ impl ParquetWriter {
 }
 
 impl Writer for ParquetWriter {
-    fn write(&mut self, out: &mut Vec<u8>, batch: Batch) -> Result<usize> {
+    fn write(&mut self, out: &mut Vec<u8>, batch: &Arc<Batch>, rows: Range<usize>) -> Result<usize> {
+        let batch = batch.take((rows.start as u32..rows.end as u32).collect());
         self.survey.ensure_covers(&batch)?;
         let row_count = batch.len();
         self.held_bytes += batch.memory_bytes();

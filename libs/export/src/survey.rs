@@ -64,8 +64,13 @@ impl Traits {
 
 impl Survey {
     pub fn of(batch: &Batch) -> Self {
-        let tags: BTreeSet<&str> =
-            batch.all_series().flat_map(|series| series.tags().map(|(key, _)| key)).collect();
+        let (mut tags, mut last_keys) = (BTreeSet::new(), Vec::new());
+        for keys in batch.all_series().map(|series| move || series.tags().map(|(key, _)| key)) {
+            if !keys().eq(last_keys.iter().copied()) {
+                last_keys = keys().collect();
+                tags.extend(keys());
+            }
+        }
         let mut survey = Self { tags: tags.into_iter().map(str::to_owned).collect(), ..Self::default() };
         batch.columns().iter().for_each(|column| survey.note(column.name.clone(), Traits::of(column)));
         survey

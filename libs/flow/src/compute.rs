@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use penstock_backend::NamespaceId;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::sync::Semaphore;
+use tokio::task::JoinError;
 
 use crate::tenants::Tenants;
 
@@ -66,7 +67,12 @@ pub async fn compute_for<T: Send + 'static>(
         let _core = core;
         work()
     });
-    match job.await.map_err(tokio::task::JoinError::try_into_panic) {
+    joined(job).await
+}
+
+/// What a task gives, as if it had run in this one: its panic goes on here.
+pub async fn joined<T>(task: impl Future<Output = Result<T, JoinError>>) -> T {
+    match task.await.map_err(JoinError::try_into_panic) {
         Ok(outcome) => outcome,
         Err(Ok(panic)) => std::panic::resume_unwind(panic),
         // Cancelled: the runtime is shutting down, and is about to drop this task.

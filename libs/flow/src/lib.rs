@@ -11,7 +11,7 @@ mod tenants;
 
 pub use admission::Admission;
 pub use budget::{Budget, Charge};
-pub use compute::{compute, compute_for, cores};
+pub use compute::{compute, compute_for, cores, joined};
 pub use pressure::{Flow, Measure, Reading};
 pub use rate::{RateLimiter, WAIT_MAX};
 pub use senders::Sender;

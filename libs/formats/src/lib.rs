@@ -18,6 +18,7 @@
 mod body;
 mod clock;
 mod csv;
+mod digits;
 mod find;
 mod inflate;
 mod json;
@@ -27,6 +28,7 @@ mod mapper;
 mod number;
 mod output;
 mod params;
+mod phrases;
 mod record;
 mod rejects;
 mod senml;
@@ -38,9 +40,11 @@ pub mod time;
 use penstock_event::{Batch, Spill, TimeRange};
 
 pub use csv::exported::{CSV_HEADER_START, write_csv_label, write_csv_text};
+pub use digits::Numerals;
 pub use inflate::{Encoding, InflateError, inflate};
-pub use output::{JsonEvents, write_json_value};
+pub use output::{JsonEvents, write_json_series, write_json_value};
 pub use params::{DateOrder, DecimalMark, Format, ParamError, Precision, TimeKey, WriteParams};
+pub use phrases::{Openings, Phrase, Phrases};
 pub use rejects::Reject;
 pub use split::{PART_BYTES, Part, Plan, SplitError, Splitter};
 

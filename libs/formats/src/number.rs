@@ -10,7 +10,7 @@ const POWERS_OF_TEN: [f64; EXACT_DIGITS_MAX + 1] = [
 ];
 
 /// The `-?digits[.digits]` at the start of some bytes: nearly every number that a sensor sends.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Plain {
     is_negative: bool,
     digits: u64,
@@ -41,7 +41,9 @@ impl Plain {
     #[inline(always)]
     pub fn float(self) -> Option<f64> {
         let magnitude = self.digits as i64 as f64 / POWERS_OF_TEN[self.decimals];
-        (self.digits <= 1 << 53).then_some(if self.is_negative { -magnitude } else { magnitude })
+        // A branch on the sign would often be guessed wrongly.
+        (self.digits <= 1 << 53)
+            .then_some(f64::from_bits(magnitude.to_bits() | u64::from(self.is_negative) << 63))
     }
 
     #[inline(always)]

@@ -164,14 +164,14 @@ impl<'a> Sink<'a> {
     }
 
     #[inline]
-    fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         self.column_bytes + self.builder.batch().series_keys().joined().len() <= self.name_bytes_max
     }
 
-    /// Whether [`Sink::admits`] and [`Sink::commit`] would take a record whose series and values are sound.
+    /// Whether [`Sink::commit`] would take a record whose series and values are sound.
     #[inline]
     pub fn has_no_objection(&self, span: &Range<usize>, time: i64) -> bool {
-        self.has_room() && self.context.allowed.contains(time) && !self.body.is_damaged_at(span)
+        self.context.allowed.contains(time) && !self.body.is_damaged_at(span)
     }
 
     /// `message` is only formatted if the reject is kept.

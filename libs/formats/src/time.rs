@@ -4,29 +4,57 @@ use jiff::Timestamp;
 use jiff::tz::Offset;
 
 use crate::clock::{Clock, SECOND};
+use crate::digits::{append, padded};
 use crate::rejects::Quoted;
 
-/// In UTC, with only the decimals that it needs.
-pub fn write_rfc3339(out: &mut Vec<u8>, nanos: i64) {
-    // Every i64 of nanoseconds is inside jiff's range.
-    let second = Timestamp::from_second(nanos.div_euclid(SECOND)).unwrap_or_default();
-    let civil = Offset::UTC.to_datetime(second);
-    let mut text = *b"0000-00-00T00:00:00.000000000";
-    let mut put = |place: std::ops::Range<usize>, mut number: u32| {
-        for digit in text[place].iter_mut().rev() {
-            (*digit, number) = (b'0' + (number % 10) as u8, number / 10);
+const MINUTE: i64 = 60 * SECOND;
+
+/// Writes times in UTC, with only the decimals that they need. Most share the minute of the one before.
+#[derive(Default)]
+pub struct TimeWriter {
+    minute: Option<i64>,
+    /// Its text, up to the seconds.
+    start: [u8; 17],
+}
+
+impl TimeWriter {
+    #[inline(always)]
+    pub fn write(&mut self, out: &mut Vec<u8>, nanos: i64) {
+        let (minute, rest) = (nanos.div_euclid(MINUTE), nanos.rem_euclid(MINUTE) as u64);
+        if self.minute != Some(minute) {
+            self.begin(minute);
         }
-    };
-    put(0..4, civil.year() as u32);
-    put(5..7, civil.month() as u32);
-    put(8..10, civil.day() as u32);
-    put(11..13, civil.hour() as u32);
-    put(14..16, civil.minute() as u32);
-    put(17..19, civil.second() as u32);
-    put(20..29, nanos.rem_euclid(SECOND) as u32);
-    let len = text[20..].iter().rposition(|&digit| digit != b'0').map_or(19, |last| 21 + last);
-    out.extend_from_slice(&text[..len]);
-    out.push(b'Z');
+        let (tenths, (decimals, count)) =
+            (padded((rest / 100_000_000) as u32).0, padded((rest % 100_000_000) as u32));
+        let mut end = [0; 12];
+        end[..4].copy_from_slice(&[tenths[5], tenths[6], b'.', tenths[7]]);
+        end[4..].copy_from_slice(&decimals);
+        out.extend_from_slice(&self.start);
+        append(out, &end, if rest % SECOND as u64 == 0 { 2 } else { 4 + count });
+        out.push(b'Z');
+    }
+
+    fn begin(&mut self, minute: i64) {
+        // Every i64 of nanoseconds is inside jiff's range.
+        let civil = Offset::UTC.to_datetime(Timestamp::from_second(60 * minute).unwrap_or_default());
+        let date = padded(civil.year() as u32 * 10_000 + civil.month() as u32 * 100 + civil.day() as u32).0;
+        let clock = padded(civil.hour() as u32 * 100 + civil.minute() as u32).0;
+        (self.minute, self.start) = (Some(minute), *b"0000-00-00T00:00:");
+        for (at, pair) in [
+            (0, &date[..]),
+            (2, &date[2..]),
+            (5, &date[4..]),
+            (8, &date[6..]),
+            (11, &clock[4..]),
+            (14, &clock[6..]),
+        ] {
+            self.start[at..at + 2].copy_from_slice(&pair[..2]);
+        }
+    }
+}
+
+pub fn write_rfc3339(out: &mut Vec<u8>, nanos: i64) {
+    TimeWriter::default().write(out, nanos);
 }
 
 pub fn rfc3339(nanos: i64) -> String {

@@ -56,7 +56,8 @@ fn latest_rows(batch: &Batch, rows: &[u32]) -> Vec<u32> {
 fn newest_of_each_device(batch: &Batch, rows: Vec<u32>, count: usize) -> Vec<u32> {
     let device_of = |row: &u32| batch.series_of(*row as usize).device();
     // Cheaper than finding every device's edges, and nearly always true.
-    if rows.iter().zip(rows.iter().skip(count)).all(|(row, later)| device_of(row) != device_of(later)) {
+    let samples = rows.iter().step_by(count / 2).map(device_of);
+    if samples.clone().zip(samples.skip(1)).all(|(device, later)| device != later) {
         return rows;
     }
     let mut kept = Vec::new();

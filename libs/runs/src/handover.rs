@@ -6,6 +6,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use penstock_codec::{Record, checksum_of};
 
+use crate::Piece;
+
 /// For each partition. Some tens of requests' worth, which is more than a worker that keeps up is ever behind.
 const BYTES_MAX: usize = 256 * 1024;
 
@@ -15,13 +17,13 @@ pub struct Handover(Mutex<Kept>);
 #[derive(Default)]
 struct Kept {
     /// Oldest first, each with its size in memory.
-    records: VecDeque<(Bytes, Record, usize)>,
+    records: VecDeque<(Bytes, Record<Piece>, usize)>,
     bytes: usize,
 }
 
 impl Handover {
     /// `encoded` decodes to `record`. The log may yet refuse it, so only a read from the log takes it out.
-    pub fn offer(&self, encoded: Bytes, record: Record, memory_bytes: usize) {
+    pub fn offer(&self, encoded: Bytes, record: Record<Piece>, memory_bytes: usize) {
         let (mut kept, size) = (self.0.lock(), memory_bytes + encoded.len());
         kept.records.push_back((encoded, record, size));
         kept.bytes += size;
@@ -32,7 +34,7 @@ impl Handover {
         }
     }
 
-    pub fn take(&self, encoded: &[u8]) -> Option<Record> {
+    pub fn take(&self, encoded: &[u8]) -> Option<Record<Piece>> {
         let (mut kept, checksum) = (self.0.lock(), checksum_of(encoded));
         let place =
             kept.records.iter().position(|(own, ..)| checksum_of(own) == checksum && own == encoded)?;
@@ -57,7 +59,7 @@ mod tests {
         }
         let mut damaged = encoded(3).to_vec();
         damaged[2] ^= 1;
-        assert_eq!(handover.take(&damaged), None);
+        assert!(handover.take(&damaged).is_none());
         let taken =
             [3, 3, 2, 1, 0].map(|arrival| handover.take(&encoded(arrival)).map(|record| record.arrival));
         assert_eq!(taken, [Some(3), None, Some(2), None, None]);

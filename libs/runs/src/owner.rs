@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use penstock_backend::{Offset, PartitionId, Swap, Version};
-use penstock_codec::encode_metadata;
-use penstock_event::{Batch, Builder, Fields, Filter, Selection, TimeRange};
+use penstock_codec::{Effort, encode_metadata};
+use penstock_event::{Batch, Builder, Fields, Filter, TimeRange};
 use penstock_flow::compute;
 
 use crate::garbage::{Garbage, Origin};
 use crate::head::head_row;
 use crate::notes::{self, Note, Noted};
 use crate::plan::plan;
-use crate::writer::{Block, Lease, Writer, encode_blocks};
+use crate::writer::{Block, Lease, Writer, blocks_for_run};
 use crate::{
     Checkpoint, Conditions, Delete, Epoch, Head, LiveTail, Merge, Merged, Result, Run, RunError, RunStore,
     Shelf, Source, Sweep,
@@ -171,20 +171,23 @@ impl Owner {
     }
 
     pub async fn commit(&mut self, merged: Merged) -> Result<()> {
-        let Merged { epoch, plan, outputs, archive } = merged;
+        let Merged { epoch, plan, outputs, archive, digest } = merged;
         assert_eq!(epoch, self.lease.epoch, "a later epoch may have swept the rows of this merge");
         let replaced = plan.inputs.iter().flat_map(Run::row_keys).chain(self.head.archive.clone());
         let replaced = replaced.map(Noted::from).collect();
         self.swap(|head| {
             head.blobs_unswept |= plan.erases;
-            let runs = head.runs_mut(plan.shelf);
-            runs.retain(|run| plan.inputs.iter().all(|input| input.name != run.name));
+            let mut replace = |shelf, outputs: Vec<Run>| {
+                let runs = head.runs_mut(shelf);
+                runs.retain(|run| !run.is_among(&plan.inputs));
+                runs.extend(outputs);
+                runs.sort_by_key(|run| run.sequence);
+            };
+            replace(plan.shelf, outputs);
+            digest.into_iter().for_each(|digest| replace(Shelf::Latest, vec![digest]));
             if let Some((key, archive)) = &archive {
                 head.archive = Some(key.clone());
                 head.archive_bytes = archive.iter().map(|run| run.bytes).sum();
-            } else {
-                runs.extend(outputs);
-                runs.sort_by_key(|run| run.sequence);
             }
         })
         .await?;
@@ -269,9 +272,7 @@ impl Owner {
 }
 
 fn on_shelf(shelf: Shelf, batch: &Batch, rows: Vec<u32>) -> Vec<Block> {
-    let mut blocks = encode_blocks(batch, Selection::whole(rows));
-    blocks.iter_mut().for_each(|block| block.run = shelf as usize);
-    blocks
+    blocks_for_run(shelf as usize, batch, rows, Effort::Fast)
 }
 
 fn tail_blocks(events: &Batch, rejects: &Batch) -> Vec<Block> {

@@ -190,9 +190,9 @@ impl Pager {
                 blocks.retain(|block| block.entry().time.overlaps(nearest.filter.time));
                 let fetched = fetch(&self.runs, blocks).await?;
                 nearest.slice_bytes = (self.runs.budget.free() / 16).clamp(SLICE_BYTES_MIN, SLICE_BYTES_MAX);
+                let filter = nearest.filter.clone();
                 nearest =
-                    decoding(fetched, nearest.filter.device.is_some(), move |fetched| nearest.add(&fetched))
-                        .await?;
+                    decoding(fetched, &filter, &Fields::All, move |fetched| nearest.add(&fetched)).await?;
                 self.memory.set(nearest.bytes);
             }
         }

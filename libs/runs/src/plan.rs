@@ -100,10 +100,15 @@ pub(crate) fn plan(head: &Head, archive: &[Run], conditions: &Conditions) -> Opt
 
 fn choose_from_head<'a>(head: &'a Head, shelf: Shelf, conditions: &Conditions) -> Option<&'a [Run]> {
     let runs = head.runs(shelf);
-    let count_min = match (conditions.urgency, shelf, runs.iter().map(|run| run.events).sum()) {
-        (Urgency::Settled, ..) => 2,
-        (_, Shelf::Latest, events) if CHEAP_LATEST_EVENTS.contains(&events) => conditions.merge_runs.min(4),
-        _ => conditions.merge_runs,
+    // Merging flushed runs as events also replaces those of them that stand as latest values.
+    let own_count = runs.iter().take_while(|run| !run.is_among(&head.recent)).count();
+    let (candidates, count_min) = match (conditions.urgency, shelf, runs.iter().map(|run| run.events).sum()) {
+        (Urgency::Settled, ..) => (runs, 2),
+        (_, Shelf::Latest, events) if CHEAP_LATEST_EVENTS.contains(&events) => {
+            (runs, conditions.merge_runs.min(4))
+        }
+        (_, Shelf::Latest, _) if own_count < runs.len() => (&runs[..own_count], conditions.merge_runs.min(4)),
+        _ => (runs, conditions.merge_runs),
     };
     // Events move on into windows, while the other shelves keep their one run here.
     let left_by_compaction = usize::from(shelf != Shelf::Events);
@@ -111,12 +116,12 @@ fn choose_from_head<'a>(head: &'a Head, shelf: Shelf, conditions: &Conditions) -
         || conditions.compacted_count(head, runs) > left_by_compaction
     {
         Some(runs)
-    } else if runs.len() < count_min {
+    } else if candidates.len() < count_min {
         None
     } else if shelf == Shelf::Events {
         Some(runs)
     } else {
-        worth_merging(runs, SETTLED_GROWTH)
+        worth_merging(candidates, SETTLED_GROWTH)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use penstock_backend::{NamespaceId, PartitionId, RowKey};
-use penstock_event::{Batch, Filter, Series, TimeRange, bucket_of};
+use penstock_event::{Batch, Fields, Filter, Series, TimeRange, bucket_of};
 use serde::{Deserialize, Serialize};
 
 use crate::Epoch;
@@ -27,6 +27,10 @@ pub struct Run {
 impl Run {
     pub fn row_keys(&self) -> impl Iterator<Item = String> {
         (0..self.parts).map(|part| part_key(&self.name, part))
+    }
+
+    pub(crate) fn is_among(&self, runs: &[Run]) -> bool {
+        runs.iter().any(|run| run.name == self.name)
     }
 
     pub(crate) fn row(&self, namespace: NamespaceId, part: u32) -> RowKey {
@@ -67,6 +71,16 @@ impl BlockEntry {
             events: batch.len() as u32,
             memory_bytes: batch.memory_bytes() as u32,
         })
+    }
+
+    /// About its size in memory with only these fields.
+    pub fn bytes_of(&self, fields: &Fields) -> usize {
+        match fields {
+            Fields::Only(names) => {
+                (self.memory_bytes as usize).min(self.events as usize * (12 + 8 * names.len()))
+            }
+            _ => self.memory_bytes as usize,
+        }
     }
 
     pub fn first_device(&self) -> &str {

@@ -183,12 +183,13 @@ impl BlockRef {
 /// Runs `work`, which decodes `blocks`, in their namespace's turn.
 pub(crate) async fn decoding<T: Send + 'static>(
     blocks: Vec<Fetched>,
-    is_one_device: bool,
+    filter: &Filter,
+    fields: &Fields,
     work: impl FnOnce(Vec<Fetched>) -> T + Send + 'static,
 ) -> T {
-    let whole: usize = blocks.iter().map(|fetched| fetched.block.entry().memory_bytes as usize).sum();
+    let whole: usize = blocks.iter().map(|fetched| fetched.block.entry().bytes_of(fields)).sum();
     // One device is a small part of each block.
-    let bytes = if is_one_device { whole / 16 } else { whole };
+    let bytes = if filter.device.is_some() { whole / 64 } else { whole };
     match blocks.iter().find_map(|fetched| fetched.block.source.namespace()) {
         Some(namespace) => compute_for(namespace, bytes, || work(blocks)).await,
         None => compute(bytes, || work(blocks)).await,
@@ -215,7 +216,13 @@ impl Fetched {
         };
         let place =
             || format!("block {} of row {}", self.block.order.2, run.row(*namespace, self.block.order.1));
-        let batch = decode_block(&self.bytes, filter, fields).map_err(|error| error.at(place()))?;
+        // Spares the decoder a look at every time.
+        let timeless = filter
+            .time
+            .covers(self.block.entry().time)
+            .then(|| Filter { time: TimeRange::ALL, ..filter.clone() });
+        let batch = decode_block(&self.bytes, timeless.as_ref().unwrap_or(filter), fields)
+            .map_err(|error| error.at(place()))?;
         if hidden.is_empty() {
             return Ok(batch);
         }

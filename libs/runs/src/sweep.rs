@@ -17,6 +17,8 @@ use crate::{Result, RunStore, Shelf, Source};
 
 /// Decoded bytes loaded for one step, at least. Eight blocks, so that few output blocks end short.
 const STEP_BYTES: usize = 8 * penstock_codec::BLOCK_MEMORY_BYTES;
+const CACHED_STEP_BYTES: usize = 256 * 1024;
+const NARROW_FIELDS_MAX: usize = 4;
 
 struct Input {
     lister: BlockLister,
@@ -51,7 +53,7 @@ pub struct Step {
     is_projected: bool,
 }
 
-/// Rows sorted by series, time and arrival.
+/// Neighbouring rows of a shared batch. In a sweep, they are sorted by series, time and arrival.
 pub struct Piece {
     pub batch: Arc<Batch>,
     pub rows: Range<usize>,
@@ -85,6 +87,13 @@ impl Sweep {
         Self { step_bytes: 1, ..self }
     }
 
+    /// For a reader of a few fields that gains nothing from long steps: each then stays in a core's cache, and is too
+    /// short to be worth another thread.
+    pub fn in_cached_steps(self) -> Self {
+        let is_narrow = matches!(&*self.fields, Fields::Only(names) if names.len() <= NARROW_FIELDS_MAX);
+        if is_narrow { Self { step_bytes: CACHED_STEP_BYTES, ..self } } else { self }
+    }
+
     /// Cuts `time` at the starts of the sources' windows. A sweep holds a block of each source that it overlaps,
     /// so a long history is swept one of these at a time.
     pub fn stretches(sources: &[Source], time: TimeRange) -> Vec<TimeRange> {
@@ -105,7 +114,7 @@ impl Sweep {
         }
         let fetched = fetch(&self.runs, blocks).await?;
         let (filter, fields) = (self.filter.clone(), self.fields.clone());
-        let decoded = decoding(fetched, filter.device.is_some(), move |fetched| {
+        let decoded = decoding(fetched, &self.filter, &self.fields, move |fetched| {
             let open = |fetched: Fetched| {
                 let batch = Arc::new(fetched.decode(&filter, &fields)?);
                 Ok(Open { fetched: Arc::new(fetched), batch, taken: 0 })
@@ -146,14 +155,13 @@ impl Sweep {
     async fn choose_blocks(&mut self) -> Result<Vec<BlockRef>> {
         // Each step visits every open block, so steps grow with them.
         let bytes_wanted = self.step_bytes.max(self.open_bytes() / 2);
+        let counted = if self.step_bytes == STEP_BYTES { &Fields::All } else { &*self.fields };
         let (mut blocks, mut bytes) = (Vec::new(), 0);
         while bytes < bytes_wanted
             && let Some((_, place)) = self.frontier()
         {
             let input = &mut self.inputs[place];
-            blocks.extend(
-                input.queue.pop_front().inspect(|block| bytes += block.entry().memory_bytes as usize),
-            );
+            blocks.extend(input.queue.pop_front().inspect(|block| bytes += block.entry().bytes_of(counted)));
             if input.queue.is_empty() {
                 input.queue = input.lister.next_blocks(&self.runs, &self.filter).await?.into();
             }
@@ -195,6 +203,15 @@ impl From<Batch> for Piece {
 }
 
 impl Piece {
+    /// Its share of its batch.
+    pub fn memory_bytes(&self) -> usize {
+        self.batch.memory_bytes() / self.batch.len().max(1) * self.rows.len()
+    }
+
+    fn place(&self, row: usize) -> (&str, i64) {
+        (self.batch.series_of(row).key(), self.batch.times()[row])
+    }
+
     /// Its rows, a series at a time.
     pub fn stretches(&self) -> impl Iterator<Item = Range<usize>> {
         let (numbers, mut start) = (&self.batch.series_numbers()[..self.rows.end], self.rows.start);
@@ -215,8 +232,7 @@ impl Piece {
 impl Step {
     /// About how much data it holds, for [`penstock_flow::compute`].
     pub fn work_bytes(&self) -> usize {
-        let share = |piece: &Piece| piece.batch.memory_bytes() / piece.batch.len() * piece.rows.len();
-        self.pieces.iter().map(|(_, piece)| share(piece)).sum()
+        self.pieces.iter().map(|(_, piece)| piece.memory_bytes()).sum()
     }
 
     /// The times of its rows, repeats and all.
@@ -242,8 +258,16 @@ impl Step {
         keys
     }
 
+    /// The blocks that it draws on. Their other rows are in the steps before and after it.
+    pub fn batches(&self) -> impl Iterator<Item = &Batch> {
+        self.pieces.iter().map(|(_, piece)| &*piece.batch)
+    }
+
     /// A batch, and those of its rows that are distinct events, by series, time and arrival.
-    pub fn sorted(self) -> Result<(Batch, Vec<u32>)> {
+    pub fn sorted(self) -> Result<(Arc<Batch>, Vec<u32>)> {
+        if let [(_, Piece { batch, rows })] = self.pieces.as_slice() {
+            return Ok((batch.clone(), (rows.start as u32..rows.end as u32).collect()));
+        }
         let mut builder = Builder::default();
         self.pieces.iter().for_each(|(_, piece)| builder.append_range(&piece.batch, piece.rows.clone()));
         let rows = builder.batch().sorted_rows();
@@ -256,7 +280,7 @@ impl Step {
         }
         let batch = builder.finish();
         let rows = batch.without_repeats(rows);
-        Ok((batch, rows))
+        Ok((Arc::new(batch), rows))
     }
 
     /// Each event once, with those that tie side by side in one piece. Copies nothing unless sources interleave.
@@ -270,6 +294,12 @@ impl Step {
 
     /// Whether some series has an event that is not later than all those of earlier pieces.
     fn interleaves(&self) -> bool {
+        let follows = |[(_, left), (_, right)]: &[(_, Piece); 2]| {
+            left.place(left.rows.end - 1) < right.place(right.rows.start)
+        };
+        if self.pieces.array_windows().all(follows) {
+            return false;
+        }
         let mut last_times = HashMap::<&str, i64>::default();
         self.pieces.iter().any(|(_, piece)| {
             let times = piece.batch.times();

@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 use penstock_backend::{Offset, PartitionId};
 use penstock_codec::Stream;
-use penstock_event::{Batch, Builder};
+use penstock_event::Builder;
 use tokio::sync::watch;
 
-use crate::{Checkpoint, Handover, Head};
+use crate::{Checkpoint, Handover, Head, Piece};
 
 /// Holds its head, so that a reader takes both as one snapshot and no flush can fall between them.
 pub struct Tail {
@@ -32,16 +32,14 @@ impl Tail {
         }
     }
 
-    pub fn append(&mut self, stream: Stream, batch: &Batch) {
-        match stream {
-            Stream::Events => self.events.append(batch),
-            Stream::Rejects => self.rejects.append(batch),
-        }
+    pub fn append(&mut self, stream: Stream, piece: &Piece) {
+        let builder = if stream == Stream::Events { &mut self.events } else { &mut self.rejects };
+        builder.append_range(&piece.batch, piece.rows.clone());
         let (events, rejects) = (self.events.batch(), self.rejects.batch());
         // Measuring visits every column, which would be quadratic where each event brings a new field.
         self.memory_bytes = match events.columns().len() {
             ..=256 => events.memory_bytes() + rejects.memory_bytes(),
-            _ => self.memory_bytes + batch.memory_bytes(),
+            _ => self.memory_bytes + piece.memory_bytes(),
         };
     }
 

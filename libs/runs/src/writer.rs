@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_backend::{PartitionId, RowKey};
-use penstock_codec::{BLOCK_MEMORY_BYTES, encode_block, encode_metadata};
+use penstock_codec::{BLOCK_MEMORY_BYTES, Effort, encode_block, encode_metadata};
 use penstock_event::{Batch, Selection, TimeRange};
 use tokio::time::Instant;
 
@@ -21,16 +21,24 @@ const CHECK_AGE_MAX: Duration = Duration::from_secs(1);
 
 pub(crate) struct Block {
     /// Which of the writer's runs it belongs to.
-    pub run: usize,
+    run: usize,
     entry: BlockEntry,
     pub bytes: Bytes,
 }
 
 /// Each piece of `selection` is sorted by series and time, and goes to the run of its number.
-pub(crate) fn encode_blocks(batch: &Batch, selection: Selection) -> Vec<Block> {
-    let block =
-        |(run, piece)| Some(Block { run, entry: BlockEntry::of(&piece)?, bytes: encode_block(&piece) });
+pub(crate) fn encode_blocks(batch: &Batch, selection: Selection, effort: Effort) -> Vec<Block> {
+    let block = |(run, piece)| {
+        Some(Block { run, entry: BlockEntry::of(&piece)?, bytes: encode_block(&piece, effort) })
+    };
     batch.gather_within(selection, BLOCK_MEMORY_BYTES).into_iter().filter_map(block).collect()
+}
+
+/// `rows` are sorted by series and time.
+pub(crate) fn blocks_for_run(run: usize, batch: &Batch, rows: Vec<u32>, effort: Effort) -> Vec<Block> {
+    let mut blocks = encode_blocks(batch, Selection::whole(rows), effort);
+    blocks.iter_mut().for_each(|block| block.run = run);
+    blocks
 }
 
 /// What the jobs of one epoch share.

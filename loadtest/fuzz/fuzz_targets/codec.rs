@@ -2,7 +2,7 @@
 #![no_main]
 
 use libfuzzer_sys::fuzz_target;
-use penstock_codec::{Record, RecordBody, Stream, decode_block, encode_block, encode_records};
+use penstock_codec::{Effort, Record, RecordBody, Stream, decode_block, encode_block, encode_records};
 use penstock_event::testing::{batch_of, events_of, random_events};
 use penstock_event::{Batch, Fields, Filter, TimeRange};
 use rand::SeedableRng;
@@ -37,9 +37,9 @@ fn patched(is_block: bool, seed: u8, patches: &[u8]) -> Vec<u8> {
         batch_of(&random_events(&mut StdRng::seed_from_u64(seed.into()), usize::from(seed) / 4, 1000));
     let mut bytes = Vec::new();
     if is_block {
-        bytes.extend(encode_block(&batch));
+        bytes.extend(encode_block(&batch, Effort::Small));
     } else {
-        encode_records(Stream::Events, &batch, 7, &mut |record| bytes.extend(record));
+        encode_records(Stream::Events, (&batch).into(), 7, &mut |record| bytes.extend(record));
     }
     bytes.truncate(bytes.len() - 4);
     for &[low, high, value] in patches.as_chunks().0 {
@@ -51,7 +51,7 @@ fn patched(is_block: bool, seed: u8, patches: &[u8]) -> Vec<u8> {
 
 fn check_encoded_again(batch: &Batch) {
     if batch.len() <= COMPARED_ROWS_MAX {
-        let again = decode_block(&encode_block(batch), &Filter::default(), &Fields::All).unwrap();
+        let again = decode_block(&encode_block(batch, Effort::Fast), &Filter::default(), &Fields::All).unwrap();
         assert_eq!(events_of(&again), events_of(batch));
     }
 }

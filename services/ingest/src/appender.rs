@@ -13,6 +13,7 @@ use penstock_backend::{BackendError, Call, PartitionId, Result, Topic};
 use penstock_codec::{Record, RecordBody, Stream, encode_records};
 use penstock_event::{Batch, Builder, DeviceKey, Selection};
 use penstock_flow::{Charge, compute_for};
+use penstock_runs::Piece;
 use tokio::sync::oneshot;
 
 use crate::metrics::METRICS;
@@ -22,6 +23,8 @@ const OWN_APPEND_ROWS: usize = 256;
 
 /// Few enough to copy under the lock that all lanes share.
 const FEW_BYTES_MAX: usize = 4096;
+
+const SHARED_LOOKS_PER_ROW: usize = 16;
 
 /// Has one append in flight at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -195,20 +198,39 @@ pub(crate) fn joined(batches: Vec<Batch>) -> Batch {
     )
 }
 
-fn records_of(node: &Node, lane: Lane, batch: Batch, batch_bytes: usize) -> Vec<(PartitionId, Bytes)> {
-    let pieces = match lane.partition {
-        Some(_) if batch.memory_bytes() <= batch_bytes => vec![(0, batch)],
-        Some(_) => batch.gather_within(Selection::whole((0..batch.len() as u32).collect()), batch_bytes),
-        None => batch.gather_within(batch.rows_by_partition(lane.topic.partition_count), batch_bytes),
+/// What goes in each record, with the number of its partition.
+fn pieces_of(lane: Lane, batch: Batch, batch_bytes: usize) -> Vec<(u16, Piece)> {
+    let (fits, partition_count) = (batch.memory_bytes() <= batch_bytes, lane.topic.partition_count);
+    let selection = match lane.partition {
+        Some(number) if fits => return vec![(number, batch.into())],
+        Some(_) => Selection::whole((0..batch.len() as u32).collect()),
+        None => batch.rows_by_partition(partition_count),
     };
+    // One batch for all spares each small piece its own lists, but each piece then looks at every column.
+    if fits && batch.columns().len() * usize::from(partition_count) <= SHARED_LOOKS_PER_ROW * batch.len() {
+        let (sorted, ranges) = batch.take_pieces(selection);
+        let (sorted, filled) = (Arc::new(sorted), (0..).zip(ranges).filter(|(_, rows)| !rows.is_empty()));
+        return filled.map(|(number, rows)| (number, Piece { batch: sorted.clone(), rows })).collect();
+    }
+    let pieces = batch.gather_within(selection, batch_bytes).into_iter();
+    pieces.map(|(number, piece)| (lane.partition.unwrap_or(number as u16), piece.into())).collect()
+}
+
+fn records_of(node: &Node, lane: Lane, batch: Batch, batch_bytes: usize) -> Vec<(PartitionId, Bytes)> {
+    let pieces = pieces_of(lane, batch, batch_bytes);
     let (mut records, arrival) = (Vec::with_capacity(pieces.len()), node.clock.now());
     for (number, piece) in pieces {
-        let partition = lane.topic.partition(lane.partition.unwrap_or(number as u16));
-        let start = records.len();
-        encode_records(lane.stream, &piece, arrival, &mut |record| records.push((partition, record)));
+        let (partition, start) = (lane.topic.partition(number), records.len());
+        let slice = piece.batch.slice(piece.rows.clone());
+        encode_records(lane.stream, slice, arrival, &mut |record| records.push((partition, record)));
         if let ([(_, encoded)], Some(live)) = (&records[start..], node.live_tails.get(partition)) {
-            let (memory_bytes, body) = (piece.memory_bytes(), RecordBody::Rows(lane.stream, piece));
-            live.handover.offer(encoded.clone(), Record { arrival, body }, memory_bytes);
+            // A small piece keeps all of its batch alive.
+            let memory_bytes = piece.memory_bytes().max(piece.batch.memory_bytes() / 16);
+            live.handover.offer(
+                encoded.clone(),
+                Record { arrival, body: RecordBody::Rows(lane.stream, piece) },
+                memory_bytes,
+            );
         }
     }
     records

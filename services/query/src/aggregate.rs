@@ -102,7 +102,6 @@ pub(crate) async fn tabulate(
     });
     while let Some(scanned) = parts.next().await? {
         match scanned {
-            // Not through `compute_for`: the paused scan may hold the next turn at the cores.
             Scanned::Part(part) => total.merge(part).map_err(too_large)?,
             Scanned::Restart => total = Table::new(question.clone()),
         }

@@ -13,7 +13,7 @@ use axum::response::Response;
 use axum::routing::get;
 use penstock_api::backup::{PART_BYTES_MAX, Part, admin_in, binary_response, take_object_key};
 use penstock_api::{ApiError, PathParts, Result, Visit};
-use penstock_codec::{BLOCK_MEMORY_BYTES, encode_block, encode_metadata};
+use penstock_codec::{BLOCK_MEMORY_BYTES, Effort, encode_block, encode_metadata};
 use penstock_event::{Fields, Filter, Selection, Series, TimeRange};
 use penstock_flow::compute_for;
 use penstock_runs::{RunError, Shelf, Source, Step, Sweep};
@@ -115,7 +115,7 @@ impl Filling {
                 self.part.next = Some(cursor_of(LIST, last));
                 return Ok(false);
             }
-            let (encoded, keys) = (encode_block(&block), Vec::from_iter(block.object_keys()));
+            let (encoded, keys) = (encode_block(&block, Effort::Small), Vec::from_iter(block.object_keys()));
             self.bytes += encoded.len() + keys.iter().map(String::len).sum::<usize>();
             self.part.blocks.push(encoded.into());
             self.part.object_keys.extend(keys);

@@ -64,8 +64,7 @@ impl Choice {
     pub fn narrow(&self, mut piece: Piece) -> Piece {
         let mut later_rows = piece.rows.start as u32 + 1..piece.rows.end as u32;
         if self.folds_ties && later_rows.any(|row| piece.batch.ties(row - 1, row)) {
-            let batch = rows_of(&piece);
-            piece = fold(&batch, |row| batch.ties(row as u32 - 1, row as u32)).values.into();
+            piece = fold(rows_of(&piece), |batch, row| batch.ties(row as u32 - 1, row as u32)).values.into();
         }
         let Some(condition) = &self.condition else { return piece };
         let matches = condition.matches(&piece.batch);

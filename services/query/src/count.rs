@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 use penstock_event::Fields;
-use penstock_runs::{Result, Source, Step};
+use penstock_runs::{Result, Source, Step, Sweep};
 
 use crate::read::Read;
 use crate::scan::scan;
@@ -21,6 +21,7 @@ pub(crate) async fn count(read: &Read, mut partitions: Vec<Vec<Source>>) -> Resu
     }
     let count_step =
         |step: Step| Ok(step.distinct()?.iter().map(|piece| piece.rows.len() as u64).sum::<u64>());
-    let counts = scan(read, &partitions, &read.filter, Fields::Only(Vec::new()), count_step);
+    let counts =
+        scan(read, &partitions, &read.filter, Fields::Only(Vec::new()), Sweep::in_cached_steps, count_step);
     counts.try_fold(known, |total, count| async move { Ok(total + count) }).await
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use penstock_backend::BackendError;
-use penstock_codec::{BLOCK_MEMORY_BYTES, decode_block, encode_block};
+use penstock_codec::{BLOCK_MEMORY_BYTES, Effort, decode_block, encode_block};
 use penstock_event::{Batch, Builder, Fields, Filter, Selection, TimeRange};
 use penstock_flow::{Charge, compute_for};
 use penstock_runs::{Order, Result, Step, Sweep};
@@ -98,9 +98,16 @@ impl Dealer {
     async fn cut(&self, window: TimeRange) -> Result<VecDeque<Arc<[Edge]>>> {
         let (filter, no_fields) = (self.filter.within(window), Fields::Only(Vec::new()));
         let sample = |step: Step| Ok(step.sample(SLICE_BYTES / SAMPLES_PER_SLICE));
-        let mut samples = scan(&self.snapshot.read, &self.snapshot.partitions, &filter, no_fields, sample)
-            .try_concat()
-            .await?;
+        let mut samples = scan(
+            &self.snapshot.read,
+            &self.snapshot.partitions,
+            &filter,
+            no_fields,
+            Sweep::in_cached_steps,
+            sample,
+        )
+        .try_concat()
+        .await?;
         samples.sort_unstable();
         let inner = samples.into_iter().step_by(SAMPLES_PER_SLICE).skip(1);
         let mut edges = vec![(window.first.into(), String::new())];
@@ -116,8 +123,14 @@ impl Dealer {
         let time = TimeRange { first: time_of(&edges[0]), last: time_of(&edges[edges.len() - 1]) };
         let (choice, fields) = (self.choice.clone(), self.choice.fields_to_decode(&self.choice.fields));
         let encode = move |step| Ok(encode_slices(&chosen_events(step, &choice)?, &edges));
-        let mut steps =
-            scan(&self.snapshot.read, &self.snapshot.partitions, &self.filter.within(time), fields, encode);
+        let mut steps = scan(
+            &self.snapshot.read,
+            &self.snapshot.partitions,
+            &self.filter.within(time),
+            fields,
+            |sweep| sweep,
+            encode,
+        );
         while let Some(blocks) = steps.try_next().await? {
             let (mut joined, file, start) = (Vec::new(), self.file.clone(), end);
             for (slice, block) in blocks {
@@ -166,18 +179,16 @@ fn encode_slices(batch: &Batch, edges: &[Edge]) -> Vec<(usize, Bytes)> {
     let rows = (0..batch.len() as u32).filter(|&row| (1..edges.len()).contains(&passed[row as usize]));
     let selection = Selection::grouped(rows, edges.len() - 1, |row| passed[row as usize] - 1);
     let pieces = batch.gather_within(selection, BLOCK_MEMORY_BYTES);
-    pieces.into_iter().map(|(slice, piece)| (slice, encode_block(&piece))).collect()
+    pieces.into_iter().map(|(slice, piece)| (slice, encode_block(&piece, Effort::Fast))).collect()
 }
 
 /// Unlike [`Batch::rows_by_time`] it keeps equal rows, which may differ in the fields that were left out.
 fn in_time_order(batch: &Batch, order: Order) -> Batch {
-    let rows = batch.sorted_rows();
-    let mut timed: Vec<(i64, u32)> = rows.into_iter().map(|row| (batch.times()[row as usize], row)).collect();
-    timed.sort_by_key(|&(time, _)| time);
+    let mut rows = batch.in_time_order(&batch.sorted_rows());
     if order == Order::Desc {
-        timed.reverse();
+        rows.reverse();
     }
-    batch.take(timed.into_iter().map(|(_, row)| row).collect())
+    batch.take(rows)
 }
 
 #[cfg(test)]

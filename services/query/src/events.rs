@@ -70,7 +70,7 @@ async fn fill_page(
     mut page: Page,
     order: Order,
 ) -> Result<Response> {
-    let (mut output, mut position) = (Output::new(read, JsonWriter(b',')), None);
+    let (mut output, mut position) = (Output::new(read, JsonWriter::new(b',')), None);
     while let Some(mut piece) = timeline.next().await? {
         while !piece.rows.is_empty() {
             if page.is_full() {
@@ -101,11 +101,17 @@ async fn survey_first(read: &Read, mut timeline: Timeline, mut rows_left: usize)
 async fn survey_all(snapshot: Snapshot, choice: &Arc<Choice>) -> Result<Survey> {
     let (fields, choice, mut survey) =
         (choice.fields_to_decode(&choice.fields), choice.clone(), Survey::default());
-    let mut parts =
-        WholeScan::new(snapshot, fields, move |step| Ok(Survey::of(&chosen_events(step, &choice)?)));
+    let mut parts = WholeScan::new(snapshot, fields, move |step| {
+        Ok(match choice.keeps_every_event() {
+            true => step.batches().map(Survey::of).collect(),
+            false => vec![Survey::of(&chosen_events(step, &choice)?)],
+        })
+    });
     while let Some(scanned) = parts.next().await? {
         match scanned {
-            Scanned::Part(part) => survey.merge(part).map_err(refusal)?,
+            Scanned::Part(found) => {
+                found.into_iter().try_for_each(|part| survey.merge(part)).map_err(refusal)?
+            }
             Scanned::Restart => survey = Survey::default(),
         }
     }

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use penstock_api::{ApiError, Result};
 use penstock_export::{CsvWriter, ExportError, JsonWriter, OUTPUT_BYTES_MAX, ParquetWriter, Survey, Writer};
 use penstock_flow::{Charge, compute_for};
 use penstock_runs::Piece;
-use tokio::sync::mpsc;
 
+use crate::ahead::read_ahead;
 use crate::choice::rows_of;
 use crate::read::Read;
-use crate::spills::Spills;
+use crate::spills::{Spills, has_spills};
 
 /// Of a batch in memory. As JSON, that of truck readings is just under [`OUTPUT_BYTES_MAX`].
 const CHUNK_BYTES: usize = 2 << 20;
@@ -50,13 +51,18 @@ impl Output {
     pub async fn write(&mut self, out: &mut Vec<u8>, piece: &mut Piece, limit: usize) -> Result<usize> {
         let row_bytes = piece.batch.memory_bytes().div_ceil(piece.batch.len());
         let count = CHUNK_BYTES.div_ceil(row_bytes).min(limit).min(piece.rows.len());
-        let chunk = Piece { batch: piece.batch.clone(), rows: piece.rows.start..piece.rows.start + count };
-        let chunk = compute_for(self.read.namespace(), count * row_bytes, move || rows_of(&chunk)).await;
+        let mut chunk =
+            Piece { batch: piece.batch.clone(), rows: piece.rows.start..piece.rows.start + count };
         let mut spills = Spills::new(&self.read);
-        let chunk = spills.fill_in(&self.read, chunk, |batch, row, _| batch.times()[row]).await?;
-        // Text is about four times the size of a batch.
+        if has_spills(&piece.batch)
+            || !piece.batch.columns().iter().all(|column| piece.batch.is_dense(column))
+        {
+            let own = compute_for(self.read.namespace(), count * row_bytes, move || rows_of(&chunk)).await;
+            chunk = spills.fill_in(&self.read, own, |batch, row, _| batch.times()[row]).await?.into();
+        }
+        let bytes = count * row_bytes + spills.fetched_bytes();
         let written =
-            self.work(out, 4 * chunk.memory_bytes(), |writer, out| writer.write(out, chunk)).await?;
+            self.work(out, bytes, move |writer, out| writer.write(out, &chunk.batch, chunk.rows)).await?;
         piece.rows.start += written;
         Ok(written)
     }
@@ -69,7 +75,8 @@ impl Output {
     ) -> Result<T> {
         let mut writer = self.writer.take().expect("one job ends before the next starts");
         let mut bytes_out = std::mem::take(out);
-        bytes_out.reserve(bytes.min(OUTPUT_BYTES_MAX));
+        // JSON is a little over four times the size of a batch.
+        bytes_out.reserve((5 * bytes).min(OUTPUT_BYTES_MAX));
         let (outcome, writer, bytes_out) =
             compute_for(self.read.namespace(), bytes + writer.memory_bytes(), move || {
                 (job(&mut *writer, &mut bytes_out), writer, bytes_out)
@@ -84,7 +91,7 @@ impl Output {
 struct Export {
     /// `None` once the file is finished.
     output: Option<Output>,
-    pieces: mpsc::Receiver<Result<Option<Piece>>>,
+    pieces: BoxStream<'static, Result<Piece>>,
     piece: Option<Piece>,
     rows_left: usize,
 }
@@ -94,9 +101,7 @@ impl Export {
     async fn next(&mut self) -> Result<Option<Vec<u8>>> {
         let (Some(output), mut out) = (&mut self.output, Vec::new()) else { return Ok(None) };
         if self.rows_left > 0 && self.piece.is_none() {
-            // The end is a message of its own, so that a reader that died does not look finished.
-            self.piece =
-                self.pieces.recv().await.ok_or_else(|| ApiError::unavailable("the read stopped"))??;
+            self.piece = self.pieces.try_next().await?;
         }
         match &mut self.piece {
             Some(piece) if self.rows_left > 0 => {
@@ -112,28 +117,6 @@ impl Export {
     }
 }
 
-/// Reads a piece ahead on a task of its own, so that one core sorts while another writes.
-fn read_ahead(
-    pieces: impl Stream<Item = Result<Piece>> + Send + 'static,
-) -> mpsc::Receiver<Result<Option<Piece>>> {
-    let (sender, receiver) = mpsc::channel(1);
-    tokio::spawn(async move {
-        let mut pieces = std::pin::pin!(pieces);
-        while let Ok(room) = sender.reserve().await {
-            let next = tokio::select! {
-                next = pieces.try_next() => next,
-                () = sender.closed() => return,
-            };
-            let is_last = !matches!(next, Ok(Some(_)));
-            room.send(next);
-            if is_last {
-                return;
-            }
-        }
-    });
-    receiver
-}
-
 /// Streams `limit` rows at most. Only a table awaits `survey`. A failure after the first bytes cuts the connection
 /// before the body's end, which every HTTP client reports.
 pub(crate) async fn export(
@@ -144,13 +127,14 @@ pub(crate) async fn export(
     limit: Option<usize>,
 ) -> Result<Response> {
     let (content_type, output) = match format {
-        Format::Ndjson => ("application/x-ndjson", Output::new(read, JsonWriter(b'\n'))),
+        Format::Ndjson => ("application/x-ndjson", Output::new(read, JsonWriter::new(b'\n'))),
         Format::Csv => ("text/csv; charset=utf-8", Output::new(read, CsvWriter::new(survey.await?))),
         Format::Parquet => {
             let writer = ParquetWriter::new(survey.await?).map_err(refusal)?;
             ("application/vnd.apache.parquet", Output::new(read, writer))
         }
     };
+    // So that one core sorts while another writes.
     let (pieces, rows_left) = (read_ahead(pieces), limit.unwrap_or(usize::MAX));
     let mut export = Export { output: Some(output), pieces, piece: None, rows_left };
     // Before the status is sent, so that a failure to start is a plain error.

@@ -3,6 +3,8 @@
 //! Devices are spread evenly over partitions, so a round takes an equal share from each, and keeps what lies
 //! before the first place where a share ended.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, TryStreamExt, stream};
 use penstock_aggregate::{Folded, fold};
 use penstock_api::Result;
@@ -11,6 +13,7 @@ use penstock_event::{Batch, Builder, Fields, Filter};
 use penstock_flow::{Charge, compute_for};
 use penstock_runs::{RunError, Shelf, Sweep};
 
+use crate::ahead::read_ahead;
 use crate::read::Snapshot;
 use crate::scan::SWEEPS_AT_ONCE;
 
@@ -29,8 +32,9 @@ pub(crate) struct Fleet {
 
 /// Whole devices of one partition, sorted by series and time.
 struct Share {
-    batch: Batch,
-    is_cut_short: bool,
+    batches: Vec<Arc<Batch>>,
+    /// Its last device, unless the partition has no more.
+    cut_after: Option<String>,
 }
 
 /// The least text that sorts after every series of `device`.
@@ -56,13 +60,12 @@ impl Fleet {
                 }
             };
             self.snapshot.note_progress();
-            let cuts = shares.iter().filter(|share| share.is_cut_short);
-            let last_device = cuts.map(|share| share.batch.series_of(share.batch.len() - 1).device()).min();
-            let end = last_device.map(device_after);
+            let end = shares.iter().filter_map(|share| share.cut_after.as_deref()).min().map(device_after);
             self.remaining = end.clone().map(|device| Filter { device_min: Some(device), ..filter });
             // A reader that comes back for more is filtering, or wants them all.
             self.wanted = (2 * self.wanted).min(ROUND_SERIES_MAX);
-            let bytes = shares.iter().map(|share| share.batch.memory_bytes()).sum();
+            let bytes =
+                shares.iter().flat_map(|share| &share.batches).map(|batch| batch.memory_bytes()).sum();
             self.memory.set(3 * bytes);
             let round = compute_for(self.snapshot.read.namespace(), bytes, move || join(shares, end)).await;
             if !round.values.is_empty() {
@@ -80,11 +83,11 @@ impl Fleet {
         let share_of = |place: usize| {
             let (runs, fields) = (&read.query.node.runs, self.fields.clone());
             let sweep = Sweep::new(runs, &partitions[place], Shelf::Latest, filter.clone(), fields);
-            share(read.namespace(), sweep.in_small_steps(), series_max, bytes_max)
+            read_ahead(stream::once(share(read.namespace(), sweep.in_small_steps(), series_max, bytes_max)))
         };
         stream::iter(0..partitions.len())
             .map(share_of)
-            .buffer_unordered(2 * *SWEEPS_AT_ONCE)
+            .flatten_unordered(2 * *SWEEPS_AT_ONCE)
             .try_collect()
             .await
     }
@@ -96,22 +99,26 @@ async fn share(
     series_max: usize,
     bytes_max: usize,
 ) -> Result<Share, RunError> {
-    let mut builder = Builder::default();
+    let (mut batches, mut series_count, mut bytes) = (Vec::new(), 0, 0);
     while let Some(step) = sweep.next().await? {
-        let room = series_max - builder.batch().series_keys().len();
+        let room = series_max - series_count;
         let kept = compute_for(namespace, step.work_bytes(), move || {
             let (batch, rows) = step.sorted()?;
             let mut rows = Shelf::Latest.kept_rows(&batch, rows);
             rows.truncate(rows_of_first_devices(&batch, &rows, room));
-            Ok::<_, RunError>(batch.take(rows))
+            Ok::<_, RunError>(batch.take_shared(rows))
         });
-        builder.append(&kept.await?);
-        let batch = builder.batch();
-        if batch.series_keys().len() >= series_max || !batch.is_empty() && batch.memory_bytes() >= bytes_max {
-            return Ok(Share { batch: builder.finish(), is_cut_short: true });
+        let batch = kept.await?;
+        if !batch.is_empty() {
+            (series_count, bytes) = (series_count + batch.series_keys().len(), bytes + batch.memory_bytes());
+            let last_device = batch.series_of(batch.len() - 1).device().to_owned();
+            batches.push(batch);
+            if series_count >= series_max || bytes >= bytes_max {
+                return Ok(Share { batches, cut_after: Some(last_device) });
+            }
         }
     }
-    Ok(Share { batch: builder.finish(), is_cut_short: false })
+    Ok(Share { batches, cut_after: None })
 }
 
 /// How many of the sorted `rows` make up the fewest whole devices that have `series_count` series.
@@ -124,13 +131,11 @@ fn rows_of_first_devices(batch: &Batch, rows: &[u32], series_count: usize) -> us
 }
 
 fn join(shares: Vec<Share>, end: Option<String>) -> Folded {
-    let mut builder = Builder::default();
-    shares.iter().for_each(|share| builder.append(&share.batch));
-    let batch = builder.finish();
+    let batch = Builder::join_apart(shares.iter().flat_map(|share| &share.batches).map(Arc::as_ref));
     let mut rows = batch.sorted_rows();
     if let Some(end) = end {
         rows.truncate(rows.partition_point(|&row| *batch.series_of(row as usize).key() < *end));
     }
     let batch = batch.take(rows);
-    fold(&batch, |row| batch.series_numbers()[row - 1] == batch.series_numbers()[row])
+    fold(batch, |batch, row| batch.series_numbers()[row - 1] == batch.series_numbers()[row])
 }

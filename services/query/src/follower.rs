@@ -101,7 +101,7 @@ impl Followers {
                     follower.tail.end.arrival = arrival;
                     // A delete counts only once a head holds it.
                     if let RecordBody::Rows(stream, batch) = body {
-                        follower.tail.append(stream, &batch);
+                        follower.tail.append(stream, &batch.into());
                     }
                 }
                 Err(error @ DecodeError::Newer { .. }) => {

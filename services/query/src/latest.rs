@@ -11,11 +11,11 @@ use futures::stream;
 use penstock_aggregate::Folded;
 use penstock_api::{Result, Visit};
 use penstock_catalog::Scope;
-use penstock_event::{Batch, Filter, Series, TimeRange, Value};
+use penstock_event::{Batch, Fields, Filter, Series, TimeRange, Value};
 use penstock_export::{Survey, write_rows};
 use penstock_flow::compute_for;
-use penstock_formats::time::{parse_bound, write_rfc3339};
-use penstock_formats::write_json_value;
+use penstock_formats::time::{TimeWriter, parse_bound};
+use penstock_formats::{Numerals, Phrases, write_json_series, write_json_value};
 use penstock_runs::Shelf;
 
 use crate::Query;
@@ -24,7 +24,7 @@ use crate::export::{Format, export, refusal};
 use crate::fleet::Fleet;
 use crate::page::{PAGE_ITEMS_MAX, Page, take_cursor, write_json};
 use crate::read::{Read, Snapshot};
-use crate::spills::Spills;
+use crate::spills::{Spills, has_spills};
 
 const LIST: &str = "series";
 const FORMATS: [(&str, Option<Format>); 3] =
@@ -62,7 +62,7 @@ async fn latest(State(query): State<Arc<Query>>, mut visit: Visit) -> Result<Res
     let pieces = stream::try_unfold(reader(wanted), |mut reader| async move {
         let Some(chunk) = reader.peek(usize::MAX).await? else { return Ok(None) };
         reader.taken += chunk.values.len();
-        Ok(Some((chunk.values.into(), reader)))
+        Ok(Some((Arc::unwrap_or_clone(chunk).values.into(), reader)))
     });
     export(&read, format, reader(wanted).survey(wanted), pieces, limit).await
 }
@@ -97,7 +97,11 @@ impl Reader {
                 choice.passing_rows(&round.values)
             });
             (self.rows, self.taken) = (rows.await, 0);
-            self.rows.retain(|&row| *self.round.values.series_of(row as usize).key() > *self.after);
+            self.rows.drain(
+                ..self
+                    .rows
+                    .partition_point(|&row| *self.round.values.series_of(row as usize).key() <= *self.after),
+            );
         }
         Ok(true)
     }
@@ -111,20 +115,26 @@ impl Reader {
     }
 
     /// The next series, `limit` at most, with no value spilled. Add those that are used to `taken`.
-    async fn peek(&mut self, limit: usize) -> Result<Option<Folded>> {
+    async fn peek(&mut self, limit: usize) -> Result<Option<Arc<Folded>>> {
         if !self.has_more().await? {
             return Ok(None);
         }
+        let Folded { values, value_times } = &*self.round;
+        let is_whole = (self.rows.len() - self.taken).min(limit).min(CHUNK_SERIES) == values.len();
+        if is_whole && self.choice.fields == Fields::All && !has_spills(values) {
+            return Ok(Some(self.round.clone()));
+        }
         let (values, value_times) =
-            (self.chunk_of(&self.round.values, limit), self.chunk_of(&self.round.value_times, limit));
-        let time_of = |_: &Batch, row: usize, field: &str| {
+            (self.chunk_of(values, limit), value_times.as_ref().map(|times| self.chunk_of(times, limit)));
+        let time_of = |batch: &Batch, row: usize, field: &str| {
+            let Some(value_times) = &value_times else { return batch.times()[row] };
             let column = value_times.columns().iter().find(|column| column.name == field);
             let column = column.expect("every value has a time");
             column.words()[column.indexes_in(&(row..row + 1)).start] as i64
         };
         self.spills = Spills::new(&self.read);
         let values = self.spills.fill_in(&self.read, values, time_of).await?;
-        Ok(Some(Folded { values, value_times }))
+        Ok(Some(Arc::new(Folded { values, value_times })))
     }
 
     async fn survey(mut self, mut series_left: usize) -> Result<Survey> {
@@ -143,23 +153,20 @@ impl Reader {
         while !page.is_full()
             && let Some(chunk) = self.peek(page.items_left).await?
         {
-            let (count, bytes, chunk) =
-                (chunk.values.len(), 2 * chunk.values.memory_bytes(), Arc::new(chunk));
+            let (count, bytes) = (chunk.values.len(), 2 * chunk.values.memory_bytes());
             let write = |rows: Range<usize>| {
                 let chunk = chunk.clone();
                 compute_for(self.read.namespace(), bytes, move || {
-                    let mut out = Vec::with_capacity(bytes);
+                    let mut out = Vec::with_capacity(bytes + bytes / 8);
                     (write_series(&mut out, &chunk, rows.clone()), rows.len(), out)
                 })
             };
             // Most of the work, so it takes two cores.
             let halves = tokio::join!(write(0..count / 2), write(count / 2..count));
-            page.out.reserve(halves.0.2.len() + halves.1.2.len() + 64);
             for (written, wanted, out) in <[_; 2]>::from(halves) {
-                page.out.extend_from_slice(&out);
-                page.items_left -= written;
+                page.push_written(out, written);
                 self.taken += written;
-                if written < wanted {
+                if written < wanted || page.is_full() {
                     break;
                 }
             }
@@ -172,41 +179,36 @@ impl Reader {
 
 /// Ends each with a comma, and says how many it wrote.
 fn write_series(out: &mut Vec<u8>, chunk: &Folded, rows: Range<usize>) -> usize {
-    let (values, times) = (chunk.values.rows(), chunk.value_times.rows());
-    // Most values share the time of the one before.
-    let (mut time, mut time_text) = (None, Vec::new());
-    let mut names = vec![Vec::new(); values.columns().len()];
-    for (name, column) in names.iter_mut().zip(values.columns()) {
-        write_json(name, &column.name);
-        name.extend_from_slice(br#":{"time":""#);
+    let (values, times) = (chunk.values.rows(), chunk.value_times.as_ref().map(Batch::rows));
+    let (mut phrases, mut fields) = (Phrases::default(), Vec::new());
+    for &column in values.columns() {
+        let name = phrases.add(|out| {
+            write_json(out, &column.name);
+            out.extend_from_slice(br#":{"time":""#);
+        });
+        fields.push((column, name, Numerals::default()));
     }
-    write_rows(out, rows.len(), |out, index| {
-        let row = rows.start + index;
-        let series = chunk.values.series_of(row);
-        out.extend_from_slice(br#"{"device":"#);
-        write_json(out, series.device());
-        out.extend_from_slice(br#","kind":"#);
-        write_json(out, series.kind());
-        out.extend_from_slice(br#","tags":{"#);
-        for (key, value) in series.tags() {
-            write_json(out, key);
-            out.push(b':');
-            write_json(out, value);
-            out.push(b',');
-        }
-        out.pop_if(|last| *last == b',');
-        out.extend_from_slice(br#"},"values":{"#);
-        for ((column, value), (_, value_time)) in values.cells(row).zip(times.cells(row)) {
-            if let Value::Signed(nanos) = value_time
-                && time.replace(nanos) != Some(nanos)
-            {
+    // Most values share the time of the one before.
+    let (mut time, mut time_text, mut time_writer) = (None, Vec::new(), TimeWriter::default());
+    write_rows(out, rows, |out, row| {
+        write_json_series(out, chunk.values.series_of(row), |_| {});
+        let mut own_times = times.as_ref().map(|times| times.cells(row));
+        for (place, index) in values.places(row) {
+            let nanos = match own_times.as_mut().and_then(Iterator::next) {
+                Some((_, Value::Signed(nanos))) => nanos,
+                _ => chunk.values.times()[row],
+            };
+            if time.replace(nanos) != Some(nanos) {
                 time_text.clear();
-                write_rfc3339(&mut time_text, nanos);
+                time_writer.write(&mut time_text, nanos);
+                time_text.extend_from_slice(br#"","value":"#);
             }
-            out.extend_from_slice(&names[column]);
+            let (column, name, numerals) = &mut fields[place];
+            phrases.copy(out, *name);
             out.extend_from_slice(&time_text);
-            out.extend_from_slice(br#"","value":"#);
-            write_json_value(out, value);
+            if !numerals.write(out, column, index) {
+                write_json_value(out, column.value(index));
+            }
             out.extend_from_slice(b"},");
         }
         out.pop_if(|last| *last == b',');

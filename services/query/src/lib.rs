@@ -1,6 +1,7 @@
 //! The query role: answers reads from the runs that heads name and from the tail of the log.
 
 mod aggregate;
+mod ahead;
 mod arrivals;
 mod backup;
 mod blobs;

@@ -8,6 +8,7 @@ use penstock_event::{Batch, Builder, Fields, Filter};
 use penstock_flow::{compute_for, cores};
 use penstock_runs::{Result, Shelf, Source, Step, Sweep};
 
+use crate::ahead::read_ahead;
 use crate::choice::Choice;
 use crate::read::{Read, Snapshot};
 
@@ -19,12 +20,13 @@ type Work<T> = Arc<dyn Fn(Step) -> Result<T> + Send + Sync>;
 /// One more than the cores, so that one sweep fetches while the others decode.
 pub(crate) static SWEEPS_AT_ONCE: LazyLock<usize> = LazyLock::new(|| (cores() + 1).min(SWEEPS_AT_ONCE_MAX));
 
-/// What `work` makes of each step. Read it without long pauses: a sweep that waits for a core keeps its turn.
+/// What `work` makes of each step. `pace` may change how the sweeps step.
 pub(crate) fn scan<T: Send + 'static>(
     read: &Read,
     partitions: &[Vec<Source>],
     filter: &Filter,
     fields: Fields,
+    pace: fn(Sweep) -> Sweep,
     work: impl Fn(Step) -> Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
     let mut jobs = Vec::new();
@@ -36,13 +38,13 @@ pub(crate) fn scan<T: Send + 'static>(
     let (runs, namespace, filter) = (read.query.node.runs.clone(), read.namespace(), filter.clone());
     let work: Work<T> = Arc::new(work);
     let outcomes = stream::iter(jobs).map(move |(sources, time)| {
-        let sweep = Sweep::new(&runs, &sources, Shelf::Events, filter.within(time), fields.clone());
+        let sweep = pace(Sweep::new(&runs, &sources, Shelf::Events, filter.within(time), fields.clone()));
         let next = move |(mut sweep, work): (Sweep, Work<T>)| async move {
             let Some(step) = sweep.next().await? else { return Ok(None) };
             let job = work.clone();
             Ok(Some((compute_for(namespace, step.work_bytes(), move || job(step)).await?, (sweep, work))))
         };
-        stream::try_unfold((sweep, work.clone()), next).boxed()
+        read_ahead(stream::try_unfold((sweep, work.clone()), next))
     });
     outcomes.flatten_unordered(*SWEEPS_AT_ONCE).boxed()
 }
@@ -73,7 +75,9 @@ impl<T: Send + 'static> WholeScan<T> {
     pub async fn next(&mut self) -> penstock_api::Result<Option<Scanned<T>>> {
         let parts = self.parts.get_or_insert_with(|| {
             let (Snapshot { read, partitions, .. }, work) = (&self.snapshot, self.work.clone());
-            scan(read, partitions, &read.filter, self.fields.clone(), move |step| work(step))
+            scan(read, partitions, &read.filter, self.fields.clone(), Sweep::in_cached_steps, move |step| {
+                work(step)
+            })
         });
         match parts.try_next().await {
             Ok(part) => Ok(part.map(Scanned::Part)),

@@ -28,6 +28,10 @@ fn plain_type(column: &Column) -> Option<ValueType> {
     }
 }
 
+pub(crate) fn has_spills(batch: &Batch) -> bool {
+    batch.columns().iter().any(|column| plain_type(column).is_some())
+}
+
 /// Grows `memory` by what the text will take.
 pub(crate) async fn fetch_text(
     node: &Node,

@@ -117,8 +117,11 @@ impl Partition<'_> {
         }
         let mut end =
             Checkpoint { offset: record.offset.next(), checksum: checksum_of(&record.bytes), ..before };
-        let decoded =
-            self.live.handover.take(&record.bytes).map_or_else(|| Record::decode(&record.bytes), Ok);
+        let decoded = self
+            .live
+            .handover
+            .take(&record.bytes)
+            .map_or_else(|| Record::decode(&record.bytes).map(Record::convert), Ok);
         let body = match decoded {
             Ok(decoded) => {
                 end.arrival = decoded.arrival;
@@ -144,8 +147,8 @@ impl Partition<'_> {
         self.tail_began.get_or_insert((self.last_record, end.arrival));
         {
             let mut tail = self.live.tail.write();
-            if let Some(RecordBody::Rows(stream, batch)) = &body {
-                tail.append(*stream, batch);
+            if let Some(RecordBody::Rows(stream, piece)) = &body {
+                tail.append(*stream, piece);
                 self.share.set(tail.memory_bytes());
             }
             tail.end = end;

@@ -143,7 +143,7 @@ impl Store for CassandraStore {
 
     async fn page_cells(&self, row: &RowKey, after: &str, limit: usize) -> Result<Vec<(String, Bytes)>> {
         let doing = format!("read {row}");
-        let (mut cells, mut wanted) = (Vec::<(String, Bytes)>::new(), FIRST_PAGE_CELLS);
+        let (mut cells, mut wanted, mut largest) = (Vec::<(String, Bytes)>::new(), FIRST_PAGE_CELLS, 1);
         // Not the driver's paging: Cassandra starts again from the top once a page's size reaches the LIMIT.
         while cells.len() < limit {
             let (had, asked) = (cells.len(), wanted.min(limit - cells.len()));
@@ -156,7 +156,7 @@ impl Store for CassandraStore {
             if cells.len() - had < asked {
                 break;
             }
-            let largest = cells.iter().map(|(_, value)| value.len()).fold(1, usize::max);
+            largest = cells[had..].iter().map(|(_, value)| value.len()).fold(largest, usize::max);
             wanted = (PAGE_BYTES / largest).clamp(1, PAGE_CELLS_MAX);
         }
         Ok(cells)

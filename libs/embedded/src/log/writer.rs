@@ -177,9 +177,8 @@ impl Writer {
             let _ = active.file.truncate(start.position.into());
         })?;
         active.end.position += group.len() as u32;
-        let end = active.end;
-        if end.position / UNCACHE_STEP_BYTES > start.position / UNCACHE_STEP_BYTES {
-            self.uncache_behind(end);
+        if active.end.position / UNCACHE_STEP_BYTES > start.position / UNCACHE_STEP_BYTES {
+            active.uncache_behind(&self.shared, self.segment_bytes);
         }
         Ok((start, group.into()))
     }
@@ -230,23 +229,12 @@ impl Writer {
 
     /// Recovery takes anything but frames in a sealed segment for damage.
     fn seal(&mut self, segment: u64) -> Result<()> {
-        self.roll_back()?;
         if self.active.as_ref().is_some_and(|active| active.end.segment == segment) {
             self.cut_padding()?;
             self.active = None;
             self.shared.index.lock().segments.entry(segment).or_default().sealed = true;
         }
         Ok(())
-    }
-
-    fn uncache_behind(&self, end: Place) {
-        let (segment, length) = match end.position.checked_sub(CACHED_BYTES) {
-            Some(length) => (end.segment, length),
-            None => (end.segment - 1, (self.segment_bytes + end.position).saturating_sub(CACHED_BYTES)),
-        };
-        if let Ok(file) = self.shared.disk.open(&segment::path(&self.shared.folder, segment)) {
-            file.uncache(length.into());
-        }
     }
 
     fn begin_segment(&mut self) -> Result<Active> {
@@ -269,6 +257,15 @@ impl Writer {
 }
 
 impl Active {
+    fn uncache_behind(&self, shared: &Shared, segment_bytes: u32) {
+        if let Some(length) = self.end.position.checked_sub(CACHED_BYTES) {
+            self.file.uncache(length.into());
+        // Not kept open, which would hold its space once it is trimmed.
+        } else if let Ok(earlier) = shared.disk.open(&segment::path(&shared.folder, self.end.segment - 1)) {
+            earlier.uncache((segment_bytes + self.end.position).saturating_sub(CACHED_BYTES).into());
+        }
+    }
+
     fn write(&mut self, group: &[u8]) -> io::Result<()> {
         let end = self.end.position + group.len() as u32;
         self.file.write(self.end.position.into(), group)?;

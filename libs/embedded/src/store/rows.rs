@@ -45,6 +45,27 @@ struct BlockEntry {
     checksum: u32,
 }
 
+impl OpenRow {
+    fn block(
+        &self,
+        index: u32,
+        read: impl FnOnce(u64, &mut [u8]) -> io::Result<()>,
+    ) -> Result<Option<Bytes>> {
+        let Some(entry) = self.blocks.get(index as usize) else { return Ok(None) };
+        let mut block = vec![0; entry.length as usize];
+        match read(entry.position, &mut block) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                return Err(damaged(&self.path, format_args!("block {index} is cut short")));
+            }
+            read => read.doing("read", &self.path)?,
+        }
+        if crc32fast::hash(&block) != entry.checksum {
+            return Err(damaged(&self.path, format_args!("block {index} fails its checksum")));
+        }
+        Ok(Some(block.into()))
+    }
+}
+
 impl Rows {
     pub fn open(folder: PathBuf, disk: Arc<dyn Disk>) -> Result<Self> {
         let incoming = folder.join("incoming");
@@ -70,27 +91,16 @@ impl Rows {
 
     pub fn get(&self, row: &RowKey, index: u32) -> Result<Option<Bytes>> {
         let Some(open_row) = self.open_row(row)? else { return Ok(None) };
-        let Some(entry) = open_row.blocks.get(index as usize) else { return Ok(None) };
-        let mut block = vec![0; entry.length as usize];
-        match open_row.file.read(entry.position, &mut block) {
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Err(damaged(&open_row.path, format_args!("block {index} is cut short")));
-            }
-            read => read.doing("read", &open_row.path)?,
-        }
-        if crc32fast::hash(&block) != entry.checksum {
-            return Err(damaged(&open_row.path, format_args!("block {index} fails its checksum")));
-        }
-        Ok(Some(block.into()))
+        open_row.block(index, |position, block| open_row.file.read(position, block))
     }
 
     /// A sound block of an open row, if getting it takes no wait for the disk.
     pub fn get_cached(&self, row: &RowKey, index: u32) -> Option<Bytes> {
         let open_row = self.open_rows.get(row)?;
-        let entry = open_row.blocks.get(index as usize)?;
-        let mut block = vec![0; entry.length as usize];
-        let is_read = open_row.file.read_cached(entry.position, &mut block);
-        (is_read && crc32fast::hash(&block) == entry.checksum).then(|| block.into())
+        let read = |position, block: &mut [u8]| {
+            open_row.file.read_cached(position, block).then_some(()).ok_or(io::ErrorKind::WouldBlock.into())
+        };
+        open_row.block(index, read).ok()?
     }
 
     pub fn delete(&self, row: &RowKey) -> Result<()> {

@@ -58,7 +58,7 @@ pub(crate) fn read(text: &str, sink: &mut Sink) {
         }
         sink.place.span = start..parser.at;
         let has_new_keys = !parser.has_known_keys || tag_count != parser.tags.len();
-        if has_new_keys {
+        if !parser.has_known_tags || tag_count != parser.tags.len() {
             let ranks = parser.tags.iter().map(|(key, _)| keys.tag_role(key).device).zip(0..);
             device_tag = ranks.filter(|&(rank, _)| rank != UNRANKED).min().map(|(_, index)| index);
             tag_count = parser.tags.len();

@@ -41,8 +41,9 @@ pub(super) struct Parser<'a> {
     /// The keys of earlier lines by their place, tags first. Most lines repeat them, and comparing beats
     /// searching.
     known_keys: Vec<&'a str>,
-    /// Whether every key of this line was at its known place.
+    /// Whether every key of this line was at its known place, and whether those of its tags were.
     pub has_known_keys: bool,
+    pub has_known_tags: bool,
     /// A string was still open at the end of the text.
     pub ran_out: bool,
 }
@@ -132,7 +133,7 @@ impl<'a> Parser<'a> {
     pub fn line(&mut self) -> Result<(), Fault<'a>> {
         self.tags.clear();
         self.fields.clear();
-        (self.has_escapes, self.has_known_keys) = (false, true);
+        (self.has_escapes, self.has_known_keys, self.has_known_tags) = (false, true, false);
         self.measurement = self.word::<false>();
         while self.peek() == b',' {
             self.at += 1;
@@ -148,6 +149,7 @@ impl<'a> Parser<'a> {
             }
             self.tags.push((key, value));
         }
+        self.has_known_tags = self.has_known_keys;
         self.skip_blanks();
         // Reading on past a bad value keeps the lines inside a later string from being taken for records.
         let mut outcome = Ok(());

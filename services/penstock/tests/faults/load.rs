@@ -130,7 +130,9 @@ async fn a_sweep_of_blobs_ends_though_flushes_pile_up_behind_it() {
         for number in 0..260 {
             let batch = batch_of(&[Event { series: series.clone(), time: number, values: values.clone() }]);
             let mut records = Vec::new();
-            encode_records(Stream::Events, &batch, world.seeded.now(), &mut |record| records.push(record));
+            encode_records(Stream::Events, (&batch).into(), world.seeded.now(), &mut |record| {
+                records.push(record)
+            });
             world.append(records.remove(0)).await;
             world.append(encode_command(&Command::Flush, world.seeded.now())).await;
         }
