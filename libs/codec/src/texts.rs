@@ -20,7 +20,7 @@ const TEXT_BYTES_MAX: u64 = 16 * 1024 * 1024;
 /// How hard texts are compressed.
 #[derive(Clone, Copy)]
 pub enum Effort {
-    /// For what is soon trimmed, merged or thrown away.
+    /// For what is soon trimmed, replaced or thrown away.
     Fast,
     Small,
 }

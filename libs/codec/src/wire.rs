@@ -47,7 +47,7 @@ pub(crate) fn packed_bytes(count: usize, width: u32) -> usize {
 }
 
 #[inline(always)]
-pub(crate) fn pack(out: &mut Vec<u8>, width: u32, values: impl ExactSizeIterator<Item = u64>) {
+pub(crate) fn pack(out: &mut Vec<u8>, width: u32, mut values: impl ExactSizeIterator<Item = u64>) {
     if width == 0 {
         return;
     }
@@ -55,9 +55,14 @@ pub(crate) fn pack(out: &mut Vec<u8>, width: u32, values: impl ExactSizeIterator
     out.resize(start + length + 8, 0);
     let packed = &mut out[start..];
     let (mut at, mut pending, mut pending_bits) = (0, 0u64, 0);
-    for value in values {
+    // Each step waits for the one before, so narrow values go two at a time.
+    let is_paired = width <= 28;
+    while let Some(mut value) = values.next() {
+        if is_paired {
+            value |= values.next().unwrap_or(0) << width;
+        }
         pending |= value << pending_bits;
-        pending_bits += width;
+        pending_bits += width << u32::from(is_paired);
         packed[at..at + 8].copy_from_slice(&pending.to_le_bytes());
         at += pending_bits as usize / 8;
         pending = pending.unbounded_shr(pending_bits & !7);

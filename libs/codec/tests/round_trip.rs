@@ -27,6 +27,21 @@ fn readings(values: impl Iterator<Item = Reading>) -> Vec<Event> {
 }
 
 #[test]
+fn a_slice_makes_the_record_of_its_own_rows() {
+    for seed in 0..100 {
+        let batch = batch_of(&random_events(&mut StdRng::seed_from_u64(seed), 200, 1000));
+        let (sorted, pieces) = batch.take_pieces(batch.rows_by_partition(4));
+        for (rows, alone) in pieces.into_iter().zip(batch.gather(&batch.rows_by_partition(4))) {
+            let mut bodies = Vec::new();
+            let mut keep = |bytes: bytes::Bytes| bodies.push(Record::decode(&bytes).unwrap().body);
+            encode_records(Stream::Events, sorted.slice(rows), 7, &mut keep);
+            let [RecordBody::Rows(_, read)] = bodies.as_slice() else { panic!("seed {seed}: {bodies:?}") };
+            assert_eq!(events_of(read), events_of(&alone), "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn any_part_of_a_block_reads_back_exactly() {
     for seed in 0..300 {
         let mut rng = StdRng::seed_from_u64(seed);

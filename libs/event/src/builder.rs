@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use crate::dictionary::Dictionary;
-use crate::{Batch, Column, EventError, Series, Spill, Texts, Value, ValueType, is_same_name};
+use crate::{Batch, Column, EventError, Series, Slice, Spill, Texts, Value, ValueType, is_same_name};
 
 pub const FIELD_NAME_BYTES_MAX: usize = 1024;
 /// With a series and the inline texts, one event stays inside a log record of 256 KB.
@@ -189,17 +189,17 @@ impl Builder {
         self.append_values(source, rows);
     }
 
-    /// One batch of several that have no series in common, such as those of different partitions.
-    pub fn join_apart<'a>(sources: impl IntoIterator<Item = &'a Batch>) -> Batch {
-        let mut builder = Self::default();
-        for source in sources {
-            let (first, batch) = (builder.batch.series_keys.len() as u32, &mut builder.batch);
-            batch.series_keys.extend(&source.series_keys, 0..source.series_keys.len());
-            batch.arrivals.extend_from_slice(&source.arrivals);
-            batch.series_numbers.extend(source.series_numbers.iter().map(|number| first + number));
-            builder.append_values(source, 0..source.len());
-        }
-        builder.finish()
+    /// Lists the slice's series anew, with no search. If the builder had any of them, its batch is good only for
+    /// [`Batch::filtered`] and [`Batch::with_series_joined`]. No other way of adding rows may follow.
+    pub fn append_apart(&mut self, Slice { batch: source, rows, series }: Slice) {
+        let batch = &mut self.batch;
+        let shift = (batch.series_keys.len() as u32).wrapping_sub(series.start as u32);
+        batch.series_keys.extend(&source.series_keys, series.clone());
+        batch.arrivals.extend_from_slice(&source.arrivals[series]);
+        batch
+            .series_numbers
+            .extend(source.series_numbers[rows.clone()].iter().map(|number| number.wrapping_add(shift)));
+        self.append_values(source, rows);
     }
 
     fn append_values(&mut self, source: &Batch, rows: Range<usize>) {

@@ -129,26 +129,29 @@ impl Batch {
     pub fn gather(&self, selection: &Selection) -> Vec<Self> {
         // For each series: the last piece that had it, and its number there.
         let mut renumbered = vec![(u32::MAX, 0); self.series_keys.len()];
-        let (dense, sparse): (Vec<&Column>, Vec<&Column>) =
-            self.columns.iter().partition(|column| self.is_dense(column));
-        let mut pieces = Vec::with_capacity(selection.ends.len());
-        for (piece, rows) in (0..).zip(selection.pieces()) {
-            let mut batch = self.take_series_and_times(rows, piece, &mut renumbered);
-            if !rows.is_empty() {
-                batch.columns = dense.iter().map(|column| column.pick(rows)).collect();
-            }
-            pieces.push(batch);
-        }
-        let (common, rare): (Vec<&Column>, Vec<&Column>) =
-            sparse.into_iter().partition(|column| column.len() * COMMON_ROWS_PER_VALUE >= self.len());
-        common.into_iter().for_each(|column| self.look_up(column, selection, &mut pieces));
-        if !rare.is_empty() {
-            self.scatter(&rare, selection, &mut pieces);
-        }
+        let series_of = |(piece, rows)| self.take_series(rows, piece, &mut renumbered);
+        let mut pieces: Vec<Self> = (0..).zip(selection.pieces()).map(series_of).collect();
+        self.gather_values(selection, &mut pieces);
         pieces
     }
 
-    fn take_series_and_times(&self, rows: &[u32], piece: u32, renumbered: &mut [(u32, u32)]) -> Self {
+    /// Gives `pieces` their times and columns.
+    pub(crate) fn gather_values(&self, selection: &Selection, pieces: &mut [Self]) {
+        let (dense, sparse): (Vec<&Column>, Vec<&Column>) =
+            self.columns.iter().partition(|column| self.is_dense(column));
+        for (rows, piece) in selection.pieces().zip(&mut *pieces).filter(|(rows, _)| !rows.is_empty()) {
+            piece.times = rows.iter().map(|&row| self.times[row as usize]).collect();
+            piece.columns = dense.iter().map(|column| column.pick(rows)).collect();
+        }
+        let (common, rare): (Vec<&Column>, Vec<&Column>) =
+            sparse.into_iter().partition(|column| column.len() * COMMON_ROWS_PER_VALUE >= self.len());
+        common.into_iter().for_each(|column| self.look_up(column, selection, pieces));
+        if !rare.is_empty() {
+            self.scatter(&rare, selection, pieces);
+        }
+    }
+
+    fn take_series(&self, rows: &[u32], piece: u32, renumbered: &mut [(u32, u32)]) -> Self {
         let series_count = rows.len().min(self.series_keys.len());
         let key_bytes = self.series_keys.joined().len() / self.series_keys.len().max(1) + 2;
         let mut series_keys = Texts::with_capacity(series_count, series_count * key_bytes);
@@ -163,8 +166,7 @@ impl Batch {
             renumbered[ours].1
         };
         let series_numbers = rows.iter().map(renumber).collect();
-        let times = rows.iter().map(|&row| self.times[row as usize]).collect();
-        Self { series_keys, arrivals, series_numbers, times, columns: Vec::new() }
+        Self { series_keys, arrivals, series_numbers, ..Self::default() }
     }
 
     fn look_up(&self, column: &Column, selection: &Selection, pieces: &mut [Self]) {

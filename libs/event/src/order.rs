@@ -5,18 +5,48 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::{Batch, Rows, Selection};
+use crate::{Batch, Rows, Selection, Texts};
 
 impl Batch {
     /// Every row, by series and then time. Rows that tie keep their order, which is that of arrival.
     pub fn sorted_rows(&self) -> Vec<u32> {
-        let ranks = self.series_ranks();
+        let mut ranks = vec![0u32; self.series_keys.len()];
+        (0..).zip(self.series_by_key()).for_each(|(rank, number)| ranks[number as usize] = rank);
         let rank_of = |row: u32| ranks[self.series_numbers[row as usize] as usize] as usize;
         self.sort_each_by_time(Selection::grouped(0..self.len() as u32, ranks.len(), rank_of))
     }
 
-    /// Each series' place in the order of keys.
-    fn series_ranks(&self) -> Vec<u32> {
+    /// For a batch that may list a series more than once: a copy that does not, with the rows of each series
+    /// together and in the order that they had.
+    pub fn with_series_joined(&self) -> Self {
+        let mut series_keys = Texts::with_capacity(self.series_keys.len(), self.series_keys.joined().len());
+        let (mut arrivals, mut renumbered) = (Vec::<i64>::new(), vec![0u32; self.series_keys.len()]);
+        for old in self.series_by_key().into_iter().map(|number| number as usize) {
+            let (key, count) = (self.series_keys.get(old), arrivals.len());
+            match arrivals.last_mut() {
+                Some(last) if series_keys.bytes(count - 1) == key.as_bytes() => {
+                    *last = self.arrivals[old].max(*last)
+                }
+                _ => {
+                    series_keys.push(key);
+                    arrivals.push(self.arrivals[old]);
+                }
+            }
+            renumbered[old] = arrivals.len() as u32 - 1;
+        }
+        let number_of = |row: u32| renumbered[self.series_numbers[row as usize] as usize];
+        let selection =
+            Selection::grouped(0..self.len() as u32, arrivals.len(), |row| number_of(row) as usize);
+        let (rows, _) = selection.into_parts();
+        let series_numbers = rows.iter().map(|&row| number_of(row)).collect();
+        let mut joined = [Self { series_keys, arrivals, series_numbers, ..Self::default() }];
+        self.gather_values(&Selection::whole(rows), &mut joined);
+        let [joined] = joined;
+        joined
+    }
+
+    /// The numbers of its series, in the order of their keys.
+    fn series_by_key(&self) -> Vec<u32> {
         let key = |number: u32| self.series_keys.bytes(number as usize);
         let numbers = 0..self.series_keys.len() as u32;
         // Past what all keys share, the next bytes as a number settle nearly every comparison.
@@ -34,9 +64,7 @@ impl Batch {
         for same_lead in by_key.chunk_by_mut(|left, right| left.0 == right.0).filter(|same| same.len() > 1) {
             same_lead.sort_by_key(|&(_, number)| key(number));
         }
-        let mut ranks = vec![0u32; by_key.len()];
-        (0..).zip(&by_key).for_each(|(rank, &(_, number))| ranks[number as usize] = rank);
-        ranks
+        by_key.into_iter().map(|(_, number)| number).collect()
     }
 
     /// Whether two rows are equal in series and time.

@@ -11,7 +11,7 @@ fn appending_and_sorting_agree_with_the_model() {
         let mut rng = StdRng::seed_from_u64(seed);
         let (mut builder, mut arrivals) = (Builder::default(), Vec::new());
         for _ in 0..4 {
-            let events = random_events(&mut rng, 60, 1);
+            let events = random_events(&mut rng, 60, [1, 977, i64::MAX / 200][seed as usize % 3]);
             let rows = rng.random_range(0..20)..rng.random_range(20..=60);
             builder.append_range(&batch_of(&events), rows.clone());
             arrivals.extend_from_slice(&events[rows]);
@@ -19,6 +19,25 @@ fn appending_and_sorting_agree_with_the_model() {
         let batch = builder.finish();
         assert_eq!(events_of(&batch), arrivals, "seed {seed}");
         assert_eq!(events_of(&batch.take(batch.rows_by_time())), distinct_by_time(&arrivals), "seed {seed}");
+    }
+}
+
+#[test]
+fn series_that_were_listed_apart_are_joined_with_their_last_arrival() {
+    for seed in 0..200 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let (mut apart, mut together) = (Builder::default(), Builder::default());
+        for _ in 0..4 {
+            let mut batch = batch_of(&random_events(&mut rng, 60, 1));
+            batch.stamp_arrival(rng.random_range(0..i64::MAX));
+            let (sorted, pieces) = batch.take_pieces(batch.rows_by_partition(2));
+            apart.append_apart(sorted.slice(pieces[1].clone()));
+            together.append_range(&sorted, pieces[1].clone());
+        }
+        let [joined, expected] =
+            [apart.finish().with_series_joined(), together.finish()].map(|batch| batch.take(batch.rows_by_time()));
+        assert_eq!(events_of(&joined), events_of(&expected), "seed {seed}");
+        assert_eq!(joined.arrivals(), expected.arrivals(), "seed {seed}");
     }
 }
 

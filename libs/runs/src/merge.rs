@@ -102,7 +102,11 @@ async fn copy(
                     1 => Selection::whole(rows),
                     count => Selection::grouped(rows.iter().copied(), count, window_of),
                 };
-                let mut blocks = encode_blocks(&batch, selection, Effort::Small);
+                let mut blocks = encode_blocks(
+                    &batch,
+                    selection,
+                    if shelf == Shelf::Latest { Effort::Fast } else { Effort::Small },
+                );
                 blocks.extend(latest.into_iter().flatten());
                 blocks
             })

@@ -94,7 +94,8 @@ impl Owner {
         let (live, mut memory) = (live.clone(), self.lease.runs.budget.charge(bytes));
         let blocks = compute(bytes, move || {
             let tail = live.tail.read();
-            tail_blocks(tail.events.batch(), tail.rejects.batch())
+            let joined = tail.lists_apart.then(|| tail.events.batch().with_series_joined());
+            tail_blocks(joined.as_ref().unwrap_or(tail.events.batch()), tail.rejects.batch())
         });
         let (blocks, sequence) = (blocks.await, self.head.sequence + 1);
         memory.set(blocks.iter().map(|block| block.bytes.len()).sum());

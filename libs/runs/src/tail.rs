@@ -11,6 +11,9 @@ use tokio::sync::watch;
 
 use crate::{Checkpoint, Handover, Head, Piece};
 
+/// The table of fewer series is cheap to search.
+const MANY_EVENTS: u64 = 4096;
+
 /// Holds its head, so that a reader takes both as one snapshot and no flush can fall between them.
 pub struct Tail {
     pub head: Arc<Head>,
@@ -18,12 +21,18 @@ pub struct Tail {
     pub end: Checkpoint,
     pub(crate) events: Builder,
     pub(crate) rejects: Builder,
+    /// Whether `events` lists the series of each record anew. Where few come twice in a tail, looking each up costs
+    /// more than sorting out the repeats at the end.
+    pub(crate) lists_apart: bool,
     memory_bytes: usize,
 }
 
 impl Tail {
     pub fn new(head: Arc<Head>) -> Self {
+        // The last flush stood as its own latest values if most of its series came once.
+        let last_flush = head.recent.last().filter(|run| run.events >= MANY_EVENTS);
         Self {
+            lists_apart: last_flush.is_some_and(|run| run.is_among(&head.latest)),
             end: head.checkpoint,
             head,
             events: Builder::default(),
@@ -33,8 +42,13 @@ impl Tail {
     }
 
     pub fn append(&mut self, stream: Stream, piece: &Piece) {
-        let builder = if stream == Stream::Events { &mut self.events } else { &mut self.rejects };
-        builder.append_range(&piece.batch, piece.rows.clone());
+        match stream {
+            Stream::Events if self.lists_apart => {
+                self.events.append_apart(piece.batch.slice(piece.rows.clone()))
+            }
+            Stream::Events => self.events.append_range(&piece.batch, piece.rows.clone()),
+            Stream::Rejects => self.rejects.append_range(&piece.batch, piece.rows.clone()),
+        }
         let (events, rejects) = (self.events.batch(), self.rejects.batch());
         // Measuring visits every column, which would be quadratic where each event brings a new field.
         self.memory_bytes = match events.columns().len() {

@@ -9,6 +9,8 @@ mod confirm;
 mod listener;
 mod logging;
 mod memory;
+#[cfg(target_os = "linux")]
+mod placement;
 mod process;
 mod serve;
 
@@ -42,10 +44,15 @@ enum Command {
 
 pub fn run() -> Result<ExitCode> {
     let command = config::parse::<Cli>()?.command;
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .on_thread_park(memory::release_if_due)
-        .enable_all()
-        .build()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    runtime.enable_all().on_thread_park(|| {
+        memory::release_if_due();
+        #[cfg(target_os = "linux")]
+        placement::before_sleep();
+    });
+    #[cfg(target_os = "linux")]
+    runtime.on_thread_unpark(placement::after_sleep);
+    let runtime = runtime.build()?;
     let outcome = runtime.block_on(async {
         match command {
             Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),

@@ -131,7 +131,13 @@ fn rows_of_first_devices(batch: &Batch, rows: &[u32], series_count: usize) -> us
 }
 
 fn join(shares: Vec<Share>, end: Option<String>) -> Folded {
-    let batch = Builder::join_apart(shares.iter().flat_map(|share| &share.batches).map(Arc::as_ref));
+    let mut builder = Builder::default();
+    // No series is in two partitions, or in two steps.
+    shares
+        .iter()
+        .flat_map(|share| &share.batches)
+        .for_each(|batch| builder.append_apart(batch.as_ref().into()));
+    let batch = builder.finish();
     let mut rows = batch.sorted_rows();
     if let Some(end) = end {
         rows.truncate(rows.partition_point(|&row| *batch.series_of(row as usize).key() < *end));

@@ -59,8 +59,8 @@ fn a_line_among_many_like_it_is_read_as_it_is_alone() {
         let (model, query) =
             (models.choose(rng).unwrap(), ["", "device=pump-1", "kind=k&precision=ns"].choose(rng).unwrap());
         let query = format!("format=line&{query}");
-        let mut lines = vec![model.to_string(); 100];
-        for line in lines.iter_mut().skip(12).step_by(6) {
+        let mut lines = vec![model.to_string(); 200];
+        for line in lines.iter_mut().skip(12).step_by(rng.random_range(3..80)) {
             let at = line.floor_char_boundary(rng.random_range(0..=line.len()));
             let end = line.ceil_char_boundary(at + rng.random_range(0..2));
             let change = if rng.random_ratio(1, 30) { &long } else { *changes.choose(rng).unwrap() };
@@ -74,7 +74,7 @@ fn a_line_among_many_like_it_is_read_as_it_is_alone() {
         let mut alone: Vec<String> =
             (0..).zip(&lines).flat_map(|(offset, line)| outcomes(line, offset)).collect();
         alone.sort_by_key(|outcome| outcome.starts_with('!'));
-        let body = lines.join(["\n", "\r\n"].choose(rng).unwrap());
+        let body = lines.join(["\n", "\r\n", "\r"].choose(rng).unwrap());
         assert_eq!(outcomes(&body, 0).collect::<Vec<_>>(), alone, "{query} {body}");
     }
 }

@@ -149,6 +149,48 @@ async fn a_fleet_is_paged_in_device_order_with_when_each_was_heard() {
     assert_eq!(csv.lines().count(), 3001);
 }
 
+/// Its tails do not look series up, and its flushed runs stand as their own latest values until they are merged.
+#[tokio::test]
+async fn a_fleet_that_seldom_repeats_a_device_reads_the_same_at_every_stage() {
+    const DEVICES: i64 = 4200;
+    let server = start(&["--merge-runs=3"]).await;
+    server.admin().create_namespace("wide", 1).await.unwrap();
+    let client = &server.admin().in_namespace("wide");
+    let line = |device, values: &str, turn: i64| format!("env,device=d{device:04} {values} {}\n", 1_700_000_000 + turn);
+    for turn in 0..7 {
+        let own: String = (0..DEVICES).map(|device| line(device, &format!("n={}i", turn + device), turn)).collect();
+        write(client, "/write", &own).await;
+        // A resend, a tie, and a late value that no newer event has.
+        let others = [line(0, &format!("n={turn}i"), turn), line(1, "n=-1i", turn), line(2, "late=t", -1 - turn)];
+        write(client, "/write", others.concat()).await;
+        for _ in ["in the tail", "stored"] {
+            assert_eq!(client.count().await.unwrap() as i64, (turn + 1) * (DEVICES + 2));
+            let latest = pages(client, "/v1/latest?limit=3000", "series").await;
+            let expected: Value = (0..DEVICES).map(|device| if device == 1 { -1 } else { turn + device }).collect();
+            assert!(column(&latest, "/values/n/value") == expected, "turn {turn}");
+            assert_eq!(latest[2]["values"]["late"]["time"], "2023-11-14T22:13:19Z");
+            client.flush().await.unwrap();
+        }
+    }
+    let rows = get(client, "/v1/rows").await.json().unwrap();
+    let latest = rows["rows"].as_array().unwrap().iter().filter(|row| row["holds"] == "latest");
+    assert!(latest.count() > 0, "no merge of events left latest values: {rows}");
+}
+
+#[tokio::test]
+async fn a_page_of_latest_values_ends_early_when_it_is_long() {
+    let server = start(&[]).await;
+    let client = server.admin();
+    let names: Vec<String> = (0..10).map(|field| format!("{field:x>1000}")).collect();
+    let mut file = format!("device,time,{}\n", names.join(","));
+    (0..5000).for_each(|device| writeln!(file, "d{device:04},1700000000{}", ",1".repeat(10)).unwrap());
+    write(client, "/v1/events?format=csv", file).await;
+    let first = get(client, "/v1/latest?limit=5000").await.body;
+    assert!((32 << 20..41 << 20).contains(&first.len()), "{}", first.len());
+    let all = pages(client, "/v1/latest?limit=5000", "series").await;
+    assert!(column(&all, "/device") == (0..5000).map(|device| format!("d{device:04}")).collect::<Value>());
+}
+
 #[tokio::test]
 async fn csv_is_safe_in_a_spreadsheet_and_reads_back() {
     let server = start(&[]).await;
