@@ -20,6 +20,8 @@ use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::http::StatusCode;
+use tower::layer::layer_fn;
+use tower::service_fn;
 
 pub use error::{ApiError, Result};
 pub use json::{JsonBody, PathParts, json_response, read_small_body};
@@ -51,5 +53,5 @@ pub fn router(node: Arc<Node>, roles: Router) -> Router {
         .merge(backup::routes());
     let routes =
         roles.merge(shared.with_state(node)).fallback(no_route).method_not_allowed_fallback(no_method);
-    routes.layer(axum::middleware::from_fn(trace::trace))
+    routes.layer(layer_fn(|mut route| service_fn(move |request| trace::trace(request, &mut route))))
 }

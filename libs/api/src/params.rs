@@ -22,6 +22,10 @@ impl Params {
         self.pairs.push((name.into(), value.into()));
     }
 
+    pub fn discard(&mut self, names: &[&str]) {
+        self.pairs.retain(|(given, _)| !names.contains(&given.as_str()));
+    }
+
     pub fn take(&mut self, name: &'static str) -> Option<String> {
         self.known.push(name);
         let place = self.pairs.iter().position(|(given, _)| given == name)?;

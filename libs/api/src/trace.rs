@@ -1,11 +1,15 @@
 //! Gives each request an id, and logs the failures that are ours: once, here.
 
+use std::convert::Infallible;
+
 use axum::extract::{MatchedPath, Request};
-use axum::http::{HeaderName, HeaderValue, StatusCode};
-use axum::middleware::Next;
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode};
 use axum::response::Response;
-use tracing::Instrument;
+use axum::routing::Route;
+use futures::TryFutureExt;
+use tower::Service;
 use tracing::field::Empty;
+use tracing::{Instrument, Span};
 
 use crate::ApiError;
 
@@ -26,13 +30,24 @@ fn id_of(request: &Request) -> HeaderValue {
         .unwrap_or_else(|| rand::random::<u64>().into())
 }
 
-pub(crate) async fn trace(request: Request, next: Next) -> Response {
+pub(crate) fn trace(
+    request: Request,
+    next: &mut Route,
+) -> impl Future<Output = Result<Response, Infallible>> + use<> {
     // The route's pattern and never its path or query, which may hold a token.
     let (id, method, route) =
         (id_of(&request), request.method().clone(), request.extensions().get::<MatchedPath>().cloned());
     let span =
         tracing::error_span!("request", request_id = id.to_str().ok(), namespace = Empty, partition = Empty);
-    let mut response = next.run(request).instrument(span.clone()).await;
+    let reply = next.call(request).instrument(span.clone());
+    reply.map_ok(move |mut response| {
+        log(&response, &span, &method, route);
+        response.headers_mut().insert(REQUEST_ID, id);
+        response
+    })
+}
+
+fn log(response: &Response, span: &Span, method: &Method, route: Option<MatchedPath>) {
     let (route, status) = (route.as_ref().map(MatchedPath::as_str), response.status().as_u16());
     match response.extensions().get::<ApiError>() {
         Some(error) if error.status == StatusCode::SERVICE_UNAVAILABLE => {
@@ -50,6 +65,4 @@ pub(crate) async fn trace(request: Request, next: Next) -> Response {
         }
         _ => {}
     }
-    response.headers_mut().insert(REQUEST_ID, id);
-    response
 }

@@ -38,11 +38,15 @@ impl<'a> Series<'a> {
 
     #[inline]
     pub fn tags(self) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let mut parts = self.parts().skip(2);
-        std::iter::from_fn(
-            #[inline(always)]
-            move || Some((parts.next()?, parts.next()?)),
-        )
+        self.split().2
+    }
+
+    /// Its device, kind and tags, in one pass.
+    #[inline(always)]
+    pub fn split(self) -> (&'a str, &'a str, impl Iterator<Item = (&'a str, &'a str)>) {
+        let mut parts = self.parts();
+        let (device, kind) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        (device, kind, std::iter::from_fn(move || Some((parts.next()?, parts.next()?))))
     }
 
     #[inline]

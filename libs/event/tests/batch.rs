@@ -34,8 +34,8 @@ fn series_that_were_listed_apart_are_joined_with_their_last_arrival() {
             apart.append_apart(sorted.slice(pieces[1].clone()));
             together.append_range(&sorted, pieces[1].clone());
         }
-        let [joined, expected] =
-            [apart.finish().with_series_joined(), together.finish()].map(|batch| batch.take(batch.rows_by_time()));
+        let [joined, expected] = [apart.finish().with_series_joined(), together.finish()]
+            .map(|batch| batch.take(batch.rows_by_time()));
         assert_eq!(events_of(&joined), events_of(&expected), "seed {seed}");
         assert_eq!(joined.arrivals(), expected.arrivals(), "seed {seed}");
     }

@@ -30,11 +30,12 @@ impl CsvWriter {
 
 /// Gives the place where the time goes, and any tag that has no column.
 fn write_series<'a>(out: &mut Vec<u8>, series: Series<'a>, survey: &Survey) -> (usize, Option<&'a str>) {
-    for label in [series.device(), series.kind()] {
+    let (device, kind, tags) = series.split();
+    for label in [device, kind] {
         write_csv_label(out, label);
         out.push(b',');
     }
-    let (middle, mut tags) = (out.len(), series.tags().peekable());
+    let (middle, mut tags) = (out.len(), tags.peekable());
     for column in &survey.tags {
         out.push(b',');
         if let Some((_, value)) = tags.next_if(|(key, _)| key == column) {

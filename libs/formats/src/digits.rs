@@ -39,6 +39,16 @@ pub(crate) fn append<const N: usize>(out: &mut Vec<u8>, text: &[u8; N], length: 
     out.truncate(start + length);
 }
 
+/// The first `length` bytes of `source`.
+#[inline(always)]
+pub(crate) fn append_start(out: &mut Vec<u8>, source: &[u8], length: usize) {
+    match (source.first_chunk::<16>(), source.first_chunk::<48>()) {
+        (Some(more), _) if length <= more.len() => append(out, more, length),
+        (_, Some(more)) if length <= more.len() => append(out, more, length),
+        _ => out.extend_from_slice(&source[..length]),
+    }
+}
+
 /// A number's text, or none if the length is 0.
 #[derive(Clone, Copy, Default)]
 struct Short {

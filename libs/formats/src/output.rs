@@ -2,6 +2,7 @@
 
 use penstock_event::{Batch, Rows, Series, Value};
 
+use crate::digits::append_start;
 use crate::{Numerals, Openings, Phrase, Phrases};
 
 /// Writes a batch's rows, escaping each series and each field name once.
@@ -66,17 +67,19 @@ pub fn write_json_series<T>(out: &mut Vec<u8>, series: Series, between: impl FnO
             return write_text(out, text);
         }
         out.push(b'"');
-        out.extend_from_slice(text.as_bytes());
+        let start = text.as_ptr().addr().wrapping_sub(series.key().as_ptr().addr());
+        append_start(out, series.key().as_bytes().get(start..).unwrap_or(text.as_bytes()), text.len());
         out.push(b'"');
     };
+    let (device, kind, tags) = series.split();
     out.extend_from_slice(br#"{"device":"#);
-    write(out, series.device());
+    write(out, device);
     out.extend_from_slice(br#","kind":"#);
-    write(out, series.kind());
+    write(out, kind);
     out.push(b',');
     let outcome = between(out);
     out.extend_from_slice(br#""tags":{"#);
-    for (key, value) in series.tags() {
+    for (key, value) in tags {
         write(out, key);
         out.push(b':');
         write(out, value);

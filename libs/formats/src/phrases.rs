@@ -2,10 +2,8 @@
 
 use penstock_event::{Batch, Series};
 
-use crate::digits::append;
+use crate::digits::append_start;
 use crate::time::TimeWriter;
-
-const COPY_BYTES: usize = 32;
 
 #[derive(Default)]
 pub struct Phrases(Vec<u8>);
@@ -25,10 +23,7 @@ impl Phrases {
 
     #[inline(always)]
     pub fn copy(&self, out: &mut Vec<u8>, Phrase { start, end }: Phrase) {
-        match self.0[start..].first_chunk::<COPY_BYTES>() {
-            Some(more) if end - start <= COPY_BYTES => append(out, more, end - start),
-            _ => out.extend_from_slice(&self.0[start..end]),
-        }
+        append_start(out, &self.0[start..], end - start);
     }
 }
 

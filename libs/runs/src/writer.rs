@@ -29,6 +29,8 @@ pub(crate) struct Block {
 /// Each piece of `selection` is sorted by series and time, and goes to the run of its number.
 pub(crate) fn encode_blocks(batch: &Batch, selection: Selection, effort: Effort) -> Vec<Block> {
     let block = |(run, piece)| {
+        // The log's writer may be waiting for this core, and every request for the writer.
+        std::thread::yield_now();
         Some(Block { run, entry: BlockEntry::of(&piece)?, bytes: encode_block(&piece, effort) })
     };
     batch.gather_within(selection, BLOCK_MEMORY_BYTES).into_iter().filter_map(block).collect()

@@ -61,13 +61,15 @@ impl Reads {
             Question::FleetLatest | Question::FleetMean => (2, self.fleet_reads),
             Question::Ndjson | Question::Csv => (0, self.exports),
         };
-        let mut millis = Vec::new();
+        // One buffer for all, or growing it would be timed as the server's work.
+        let (mut millis, mut body) = (Vec::new(), Vec::new());
         for turn in 0..untimed + timed {
             let truck = draw_below(workload.seed, turn, workload.devices);
             let Some((path, query)) = question.request(peer, truck, truth) else { break };
             let query: Vec<(&str, &str)> =
                 query.iter().map(|(name, value)| (*name, value.as_str())).collect();
-            let (started, mut body, mut lines) = (Instant::now(), Vec::new(), 0);
+            body.clear();
+            let (started, mut lines) = (Instant::now(), 0);
             let mut response = client.get(path, &query).await?;
             while let Some(chunk) = response.chunk().await? {
                 match question.is_export() {

@@ -3,10 +3,10 @@
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures::future::try_join_all;
 use parking_lot::Mutex;
 use penstock_api::Node;
 use penstock_backend::{BackendError, Call, PartitionId, Result, Topic};
@@ -24,6 +24,7 @@ const OWN_APPEND_ROWS: usize = 256;
 /// Few enough to copy under the lock that all lanes share.
 const FEW_BYTES_MAX: usize = 4096;
 
+/// Up to this many, looking at every column for each partition costs less than copying out the pieces.
 const SHARED_LOOKS_PER_ROW: usize = 16;
 
 /// Has one append in flight at a time.
@@ -56,6 +57,35 @@ impl Group {
     }
 }
 
+/// Events on their way to the log.
+#[must_use]
+pub(crate) struct Appending {
+    replies: Vec<oneshot::Receiver<Result<()>>>,
+    deadline: Duration,
+}
+
+impl Appending {
+    pub fn and(mut self, other: Self) -> Self {
+        self.replies.extend(other.replies);
+        self
+    }
+
+    /// They are durable on success.
+    pub async fn finish(self) -> Result<()> {
+        let Self { replies, deadline } = self;
+        let all = async {
+            for reply in replies {
+                reply.await.unwrap_or_else(|_| {
+                    Err(BackendError::unavailable("append", "the process is stopping"))
+                })?;
+            }
+            Ok(())
+        };
+        let outcome = tokio::time::timeout(deadline, all).await;
+        outcome.unwrap_or(Err(BackendError::TimedOut { call: Call::LogAppend, deadline }))
+    }
+}
+
 pub(crate) struct Appender {
     node: Arc<Node>,
     batch_bytes: usize,
@@ -68,28 +98,29 @@ impl Appender {
         Arc::new(Self { node, batch_bytes, busy: Mutex::default() })
     }
 
-    /// Durable on success. A task owns the append, so a sender that hangs up does not cancel it.
-    pub async fn append(
+    /// A task owns the append, so a sender that hangs up does not cancel it.
+    pub async fn start(
         self: &Arc<Self>,
         topic: Topic,
         stream: Stream,
         mut batch: Batch,
         memory: Arc<Charge>,
-    ) -> Result<()> {
+    ) -> Appending {
         batch.stamp_arrival(self.node.clock.now());
-        self.append_stamped(topic, stream, batch, memory).await
+        self.start_stamped(topic, stream, batch, memory).await
     }
 
     /// The same, for a batch that says when its series were heard from.
-    pub async fn append_stamped(
+    pub async fn start_stamped(
         self: &Arc<Self>,
         topic: Topic,
         stream: Stream,
         batch: Batch,
         memory: Arc<Charge>,
-    ) -> Result<()> {
+    ) -> Appending {
+        let deadline = self.node.append_wait();
         if batch.is_empty() {
-            return Ok(());
+            return Appending { replies: Vec::new(), deadline };
         }
         let pieces = match self.node.log.partitions_share_appends() {
             true => vec![(None, batch)],
@@ -103,15 +134,9 @@ impl Appender {
         let replies = pieces.into_iter().map(|(partition, batch)| {
             let (reply, replied) = oneshot::channel();
             self.submit(Lane { topic, stream, partition }, batch, Waiting { reply, _memory: memory.clone() });
-            async {
-                replied
-                    .await
-                    .unwrap_or_else(|_| Err(BackendError::unavailable("append", "the process is stopping")))
-            }
+            replied
         });
-        let deadline = self.node.append_wait();
-        let outcome = tokio::time::timeout(deadline, try_join_all(replies)).await;
-        outcome.unwrap_or(Err(BackendError::TimedOut { call: Call::LogAppend, deadline })).map(drop)
+        Appending { replies: replies.collect(), deadline }
     }
 
     fn submit(self: &Arc<Self>, lane: Lane, batch: Batch, waiting: Waiting) {
@@ -206,7 +231,6 @@ fn pieces_of(lane: Lane, batch: Batch, batch_bytes: usize) -> Vec<(u16, Piece)> 
         Some(_) => Selection::whole((0..batch.len() as u32).collect()),
         None => batch.rows_by_partition(partition_count),
     };
-    // One batch for all spares each small piece its own lists, but each piece then looks at every column.
     if fits && batch.columns().len() * usize::from(partition_count) <= SHARED_LOOKS_PER_ROW * batch.len() {
         let (sorted, ranges) = batch.take_pieces(selection);
         let (sorted, filled) = (Arc::new(sorted), (0..).zip(ranges).filter(|(_, rows)| !rows.is_empty()));

@@ -106,7 +106,9 @@ impl Ingest {
         }
         event.commit(series, time).map_err(ApiError::invalid)?;
         self.appender
-            .append(caller.namespace.topic(), Stream::Events, event.finish(), Arc::new(memory))
+            .start(caller.namespace.topic(), Stream::Events, event.finish(), Arc::new(memory))
+            .await
+            .finish()
             .await?;
         METRICS.accepted.with_label_values(&[&caller.namespace.name]).inc();
         let reply =

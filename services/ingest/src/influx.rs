@@ -8,6 +8,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use futures::FutureExt;
 use penstock_api::{ApiError, Params, Result, Visit, json_response};
 use penstock_formats::Reject;
 use serde_json::{Value, json};
@@ -41,18 +42,18 @@ fn take_password(visit: &mut Visit) {
     visit.secret = visit.secret.take().or(password);
 }
 
-async fn write(ingest: Arc<Ingest>, api: Api, mut visit: Visit, request: Request) -> Response {
+fn write(
+    ingest: Arc<Ingest>,
+    api: Api,
+    mut visit: Visit,
+    request: Request,
+) -> impl Future<Output = Response> {
     take_password(&mut visit);
     let is_all_or_nothing =
         visit.params.take("accept_partial").is_some_and(|flag| flag.eq_ignore_ascii_case("false"));
     let dialect = Dialect::Influx { expects_nanos: !matches!(api, Api::V3), is_all_or_nothing };
-    let written = async {
-        let (caller, (parts, body)) = (visit.caller(&ingest.node).await?, request.into_parts());
-        let mut params = visit.params.into_pairs();
-        params.retain(|(name, _)| !IGNORED.contains(&name.as_str()));
-        ingest.write(Write { caller, device: None, dialect, params, headers: parts.headers, body }).await
-    };
-    match written.await {
+    visit.params.discard(&IGNORED);
+    ingest.write(Write { visit, device: None, dialect, request }).map(move |outcome| match outcome {
         Ok(Written { rejected: rejected @ 1.., rejects, unstored: None, .. }) => {
             let first = rejects.first().map(|first| format!("line {}: {}", first.record, first.message));
             // Telegraf looks for these words, and then does not send the batch again.
@@ -63,7 +64,7 @@ async fn write(ingest: Arc<Ingest>, api: Api, mut visit: Visit, request: Request
         }
         Ok(written) => written.or_empty(StatusCode::NO_CONTENT),
         Err(error) => failure(api, error, &[]),
-    }
+    })
 }
 
 fn failure(api: Api, mut error: ApiError, rejects: &[Reject]) -> Response {

@@ -74,6 +74,11 @@ impl Ingest {
         let batch = batch_of(&[reject], caller, self.node.clock.now());
         let memory = Arc::new(self.node.budget.charge(batch.memory_bytes()));
         // The sender is owed the refusal itself, whether or not this note of it is kept.
-        let _ = self.appender.append(caller.namespace.topic(), Stream::Rejects, batch, memory).await;
+        let _ = self
+            .appender
+            .start(caller.namespace.topic(), Stream::Rejects, batch, memory)
+            .await
+            .finish()
+            .await;
     }
 }

@@ -56,7 +56,7 @@ async fn events(
         node.flow.count_events(Sender::from(&caller), batch.len());
         let mut decoded = node.budget.charge_to(topic.namespace);
         decoded.set(2 * batch.memory_bytes());
-        ingest.appender.append_stamped(topic, Stream::Events, batch, Arc::new(decoded)).await?;
+        ingest.appender.start_stamped(topic, Stream::Events, batch, Arc::new(decoded)).await.finish().await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -8,6 +8,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use foldhash::HashMap;
+use futures::TryFutureExt;
 use penstock_api::{PathParts, Result, Visit};
 use penstock_event::{Batch, Spill};
 use penstock_formats::JsonEvents;
@@ -27,58 +28,58 @@ pub(crate) fn routes() -> Router<Arc<Ingest>> {
         .route("/api/v1/{token}/attributes", post(thingsboard_attributes))
 }
 
-impl Ingest {
-    async fn write_request(
-        &self,
-        mut visit: Visit,
-        device: Option<String>,
-        dialect: Dialect,
-        request: Request,
-    ) -> Result<Written> {
-        let (caller, (parts, body)) = (visit.caller(&self.node).await?, request.into_parts());
-        // ChirpStack posts joins, statuses and logs to the URL of its uplinks, and names each with `event`.
-        let other_event = visit.params.take("event").filter(|event| event != "up");
-        let mut params = visit.params.into_pairs();
-        if let Some(kind) = other_event {
-            params.retain(|(name, _)| name != "kind" && name != "kind_key");
-            params.push(("kind".into(), kind));
-        }
-        self.write(Write { caller, device, dialect, params, headers: parts.headers, body }).await
+/// Not `async`, like the routes that call it: that would keep room for the request until the reply.
+fn write(
+    ingest: Arc<Ingest>,
+    mut visit: Visit,
+    device: Option<String>,
+    dialect: Dialect,
+    request: Request,
+) -> impl Future<Output = Result<Written>> {
+    // ChirpStack posts joins, statuses and logs to the URL of its uplinks, and names each with `event`.
+    if let Some(kind) = visit.params.take("event").filter(|event| event != "up") {
+        visit.params.discard(&["kind", "kind_key"]);
+        visit.params.add("kind", &kind);
     }
+    ingest.write(Write { visit, device, dialect, request })
 }
 
-async fn events(State(ingest): State<Arc<Ingest>>, visit: Visit, request: Request) -> Result<Written> {
-    ingest.write_request(visit, None, Dialect::Penstock, request).await
+fn events(
+    State(ingest): State<Arc<Ingest>>,
+    visit: Visit,
+    request: Request,
+) -> impl Future<Output = Result<Written>> {
+    write(ingest, visit, None, Dialect::Penstock, request)
 }
 
-async fn device_events(
+fn device_events(
     State(ingest): State<Arc<Ingest>>,
     PathParts(device): PathParts<String>,
     visit: Visit,
     request: Request,
-) -> Result<Written> {
-    ingest.write_request(visit, Some(device), Dialect::Penstock, request).await
+) -> impl Future<Output = Result<Written>> {
+    write(ingest, visit, Some(device), Dialect::Penstock, request)
 }
 
-async fn thingsboard(
+fn thingsboard(
     State(ingest): State<Arc<Ingest>>,
     PathParts(secret): PathParts<String>,
     visit: Visit,
     request: Request,
-) -> Result<Response> {
+) -> impl Future<Output = Result<Response>> {
     let visit = Visit { secret: Some(secret), ..visit };
-    let written = ingest.write_request(visit, None, Dialect::ThingsBoard, request).await?;
-    Ok(written.or_empty(StatusCode::OK))
+    write(ingest, visit, None, Dialect::ThingsBoard, request)
+        .map_ok(|written| written.or_empty(StatusCode::OK))
 }
 
-async fn thingsboard_attributes(
+fn thingsboard_attributes(
     ingest: State<Arc<Ingest>>,
     secret: PathParts<String>,
     mut visit: Visit,
     request: Request,
-) -> Result<Response> {
+) -> impl Future<Output = Result<Response>> {
     visit.params.add("kind", "attributes");
-    thingsboard(ingest, secret, visit, request).await
+    thingsboard(ingest, secret, visit, request)
 }
 
 impl Written {
@@ -100,8 +101,8 @@ impl IntoResponse for Written {
             shown.map(|reject| json!({"record": reject.record, "message": reject.message})).collect();
         let mut body =
             format!(r#"{{"accepted":{accepted},"rejected":{rejected},"errors":{errors}"#).into_bytes();
-        if let Some((batch, spills)) = unstored {
-            write_dry_run(&mut body, &batch, &spills);
+        if let Some((batch, spills)) = unstored.as_deref() {
+            write_dry_run(&mut body, batch, spills);
         }
         body.extend_from_slice(b"}\n");
         let status = if rejected == 0 { StatusCode::OK } else { StatusCode::BAD_REQUEST };

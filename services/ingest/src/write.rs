@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::http::{HeaderMap, header};
+use axum::extract::Request;
+use axum::http::header;
+use axum::http::request::Parts;
 use futures::{StreamExt, TryStreamExt, stream};
-use penstock_api::{ApiError, Caller, Result};
+use penstock_api::{ApiError, Caller, Result, Visit};
 use penstock_catalog::Scope;
 use penstock_codec::Stream;
 use penstock_event::{Batch, Spill, TimeRange};
@@ -13,6 +14,7 @@ use penstock_flow::compute_for;
 use penstock_formats::{Context, Decoded, Format, ParamError, Reject, WriteParams, decode};
 use tokio::time::Instant;
 
+use crate::appender::Appending;
 use crate::metrics::METRICS;
 use crate::{Ingest, rejects};
 
@@ -27,13 +29,20 @@ pub(crate) enum Dialect {
 }
 
 pub(crate) struct Write {
-    pub caller: Caller,
+    pub visit: Visit,
     /// The one in the path.
     pub device: Option<String>,
     pub dialect: Dialect,
-    pub params: Vec<(String, String)>,
-    pub headers: HeaderMap,
-    pub body: Body,
+    pub request: Request,
+}
+
+/// All that is kept of a write while the log syncs.
+struct Underway {
+    caller: Caller,
+    device: Option<String>,
+    began: Instant,
+    is_dry_run: bool,
+    outcome: Result<(Written, Option<Appending>)>,
 }
 
 pub(crate) struct Written {
@@ -41,16 +50,16 @@ pub(crate) struct Written {
     pub rejected: usize,
     pub rejects: Vec<Reject>,
     /// For a dry run: what would have been stored.
-    pub unstored: Option<(Batch, Vec<Spill>)>,
+    pub unstored: Option<Box<(Batch, Vec<Spill>)>>,
 }
 
 impl Write {
     /// The request's, over the path's device, over the token's defaults.
-    fn params(&self) -> Result<WriteParams, ParamError> {
+    fn params(&self, caller: &Caller, given: &[(String, String)]) -> Result<WriteParams, ParamError> {
         let mut params = WriteParams::default();
-        params.set_all(self.caller.token.as_ref().map_or(&[], |token| &token.grant.defaults))?;
+        params.set_all(caller.token.as_ref().map_or(&[], |token| &token.grant.defaults))?;
         params.device.take_if(|_| self.device.is_some());
-        params.set_all(&self.params)?;
+        params.set_all(given)?;
         match self.dialect {
             Dialect::Penstock => {}
             Dialect::ThingsBoard => params.format = Some(Format::ThingsBoard),
@@ -65,35 +74,61 @@ impl Write {
 
 impl Ingest {
     /// On success the accepted events are durable.
-    pub(crate) async fn write(&self, write: Write) -> Result<Written> {
-        let (caller, began) = (write.caller.clone(), Instant::now());
-        let named = write.params.iter().find(|(name, _)| name == "device").map(|(_, device)| device);
-        let device = write.device.as_ref().or(named).cloned();
-        let params = write.params();
-        let is_dry_run = params.as_ref().is_ok_and(|params| params.dry_run);
-        let outcome = match caller.require(Scope::Write).and(params.map_err(ApiError::invalid)) {
-            Ok(params) => self.try_write(write, params).await,
-            Err(error) => Err(error),
-        };
-        match &outcome {
-            Ok(Written { unstored: None, accepted, rejected, .. }) => {
-                METRICS.acknowledge.observe(began.elapsed().as_secs_f64());
-                METRICS.accepted.with_label_values(&[&caller.namespace.name]).inc_by(*accepted as u64);
-                if *rejected > 0 {
-                    METRICS.rejected.with_label_values(&[&caller.namespace.name]).inc_by(*rejected as u64);
+    pub(crate) fn write(self: Arc<Self>, write: Write) -> impl Future<Output = Result<Written>> {
+        // Boxed apart, so that the core that read the request frees its many parts. Another may take the reply.
+        let starting = Box::pin(self.clone().start_write(write));
+        async move {
+            let Underway { caller, device, began, is_dry_run, outcome } = starting.await?;
+            let outcome = match outcome {
+                Ok((written, Some(appending))) => {
+                    appending.finish().await.map(|()| written).map_err(ApiError::from)
                 }
+                other => other.map(|(written, _)| written),
+            };
+            match &outcome {
+                Ok(Written { unstored: None, accepted, rejected, .. }) => {
+                    METRICS.acknowledge.observe(began.elapsed().as_secs_f64());
+                    METRICS.accepted.with_label_values(&[&caller.namespace.name]).inc_by(*accepted as u64);
+                    if *rejected > 0 {
+                        METRICS
+                            .rejected
+                            .with_label_values(&[&caller.namespace.name])
+                            .inc_by(*rejected as u64);
+                    }
+                }
+                Err(error) if !is_dry_run => {
+                    Box::pin(self.note_refusal(&caller, device.as_deref(), error)).await
+                }
+                _ => {}
             }
-            Err(error) if !is_dry_run => self.note_refusal(&caller, device.as_deref(), error).await,
-            _ => {}
+            outcome
         }
-        outcome
     }
 
-    async fn try_write(&self, write: Write, params: WriteParams) -> Result<Written> {
-        let Write { caller, device, dialect, headers, body, .. } = write;
+    async fn start_write(self: Arc<Self>, mut write: Write) -> Result<Underway> {
+        let (caller, began) = (write.visit.caller(&self.node).await?, Instant::now());
+        let given = std::mem::take(&mut write.visit.params).into_pairs();
+        let named = given.iter().find(|(name, _)| name == "device").map(|(_, device)| device);
+        let (device, params) = (write.device.as_ref().or(named).cloned(), write.params(&caller, &given));
+        let is_dry_run = params.as_ref().is_ok_and(|params| params.dry_run);
+        let outcome = match caller.require(Scope::Write).and(params.map_err(ApiError::invalid)) {
+            Ok(params) => self.hand_over(&caller, write, params).await,
+            Err(error) => Err(error),
+        };
+        Ok(Underway { caller, device, began, is_dry_run, outcome })
+    }
+
+    async fn hand_over(
+        &self,
+        caller: &Caller,
+        write: Write,
+        params: WriteParams,
+    ) -> Result<(Written, Option<Appending>)> {
+        let Write { device, dialect, request, .. } = write;
+        let (Parts { headers, .. }, body) = request.into_parts();
         let device = caller.device(device)?;
         let is_dry_run = params.dry_run;
-        self.admit(&caller, device.as_deref().or(params.device.as_deref())).await?;
+        self.admit(caller, device.as_deref().or(params.device.as_deref())).await?;
 
         let mut memory = self.node.budget.charge_to(caller.namespace.id);
         let text = self.receive(caller.namespace.id, &headers, body, &mut memory).await?;
@@ -116,9 +151,12 @@ impl Ingest {
             (batch, spills) = Default::default();
         }
         let accepted = batch.len();
-        self.pay_for(&caller, accepted + rejected).await?;
+        self.pay_for(caller, accepted + rejected).await?;
         if is_dry_run {
-            return Ok(Written { accepted, rejected, rejects, unstored: Some((batch, spills)) });
+            return Ok((
+                Written { accepted, rejected, rejects, unstored: Some(Box::new((batch, spills))) },
+                None,
+            ));
         }
 
         if !spills.is_empty() {
@@ -129,14 +167,13 @@ impl Ingest {
         }
         memory.set(2 * batch.memory_bytes());
         let memory = Arc::new(memory);
-        let events = self.appender.append(namespace.topic(), Stream::Events, batch, memory.clone());
-        if rejects.is_empty() {
-            events.await?;
-        } else {
-            let kept = rejects::batch_of(&rejects, &caller, now);
-            let kept = Box::pin(self.appender.append(namespace.topic(), Stream::Rejects, kept, memory));
-            tokio::try_join!(events, kept)?;
+        let mut appending =
+            self.appender.start(namespace.topic(), Stream::Events, batch, memory.clone()).await;
+        if !rejects.is_empty() {
+            let kept = rejects::batch_of(&rejects, caller, now);
+            appending =
+                appending.and(self.appender.start(namespace.topic(), Stream::Rejects, kept, memory).await);
         }
-        Ok(Written { accepted, rejected, rejects, unstored: None })
+        Ok((Written { accepted, rejected, rejects, unstored: None }, Some(appending)))
     }
 }

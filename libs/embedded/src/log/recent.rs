@@ -8,7 +8,7 @@ use super::index::Location;
 use super::segment::{FRAME_HEADER_BYTES, Place};
 
 /// About a tenth of a second at the highest rate of ingest.
-const RECENT_BYTES_MAX: usize = 16 << 20;
+const RECENT_BYTES_MAX: usize = 8 << 20;
 /// A group's slot and allocations, which outweigh the bytes of a tiny one.
 const GROUP_OVERHEAD_BYTES: usize = 128;
 

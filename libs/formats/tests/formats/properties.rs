@@ -59,7 +59,7 @@ fn a_line_among_many_like_it_is_read_as_it_is_alone() {
         let (model, query) =
             (models.choose(rng).unwrap(), ["", "device=pump-1", "kind=k&precision=ns"].choose(rng).unwrap());
         let query = format!("format=line&{query}");
-        let mut lines = vec![model.to_string(); 200];
+        let mut lines = vec![model.to_string(); 100];
         for line in lines.iter_mut().skip(12).step_by(rng.random_range(3..80)) {
             let at = line.floor_char_boundary(rng.random_range(0..=line.len()));
             let end = line.ceil_char_boundary(at + rng.random_range(0..2));

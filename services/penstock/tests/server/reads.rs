@@ -156,17 +156,22 @@ async fn a_fleet_that_seldom_repeats_a_device_reads_the_same_at_every_stage() {
     let server = start(&["--merge-runs=3"]).await;
     server.admin().create_namespace("wide", 1).await.unwrap();
     let client = &server.admin().in_namespace("wide");
-    let line = |device, values: &str, turn: i64| format!("env,device=d{device:04} {values} {}\n", 1_700_000_000 + turn);
+    let line = |device, values: &str, turn: i64| {
+        format!("env,device=d{device:04} {values} {}\n", 1_700_000_000 + turn)
+    };
     for turn in 0..7 {
-        let own: String = (0..DEVICES).map(|device| line(device, &format!("n={}i", turn + device), turn)).collect();
+        let own: String =
+            (0..DEVICES).map(|device| line(device, &format!("n={}i", turn + device), turn)).collect();
         write(client, "/write", &own).await;
         // A resend, a tie, and a late value that no newer event has.
-        let others = [line(0, &format!("n={turn}i"), turn), line(1, "n=-1i", turn), line(2, "late=t", -1 - turn)];
+        let others =
+            [line(0, &format!("n={turn}i"), turn), line(1, "n=-1i", turn), line(2, "late=t", -1 - turn)];
         write(client, "/write", others.concat()).await;
         for _ in ["in the tail", "stored"] {
             assert_eq!(client.count().await.unwrap() as i64, (turn + 1) * (DEVICES + 2));
             let latest = pages(client, "/v1/latest?limit=3000", "series").await;
-            let expected: Value = (0..DEVICES).map(|device| if device == 1 { -1 } else { turn + device }).collect();
+            let expected: Value =
+                (0..DEVICES).map(|device| if device == 1 { -1 } else { turn + device }).collect();
             assert!(column(&latest, "/values/n/value") == expected, "turn {turn}");
             assert_eq!(latest[2]["values"]["late"]["time"], "2023-11-14T22:13:19Z");
             client.flush().await.unwrap();
