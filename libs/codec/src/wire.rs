@@ -85,7 +85,20 @@ pub(crate) fn unpack(
         return out.extend((0..count).map(move |_| map(0)));
     }
     let (end, mask, width) = (out.len() + count, u64::MAX >> (64 - width), width as usize);
-    for group in 0..count.div_ceil(GROUP) {
+    let groups = count.div_ceil(GROUP);
+    if width <= 8 && packed.len() >= groups * width + 8 {
+        // A whole group is in one word.
+        for bytes in packed.windows(8).step_by(width).take(groups) {
+            let mut word = bytes.first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
+            let mut values = [0; GROUP];
+            for value in &mut values {
+                (*value, word) = (map(word & mask), word >> width);
+            }
+            out.extend_from_slice(&values);
+        }
+        return out.truncate(end);
+    }
+    for group in 0..groups {
         let (rest, padded) = (&packed[group * width..], &mut None);
         let (bytes, mut values) =
             (rest.first_chunk().unwrap_or_else(|| padded.insert(pad(rest))), [0; GROUP]);

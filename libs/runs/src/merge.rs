@@ -67,7 +67,8 @@ impl Merge {
         let digests = shelf == Shelf::Events && shared_count > 1 && head.deletes.is_empty();
         windows.push(None);
         let mut writer = Writer::new(lease, (Note::Upkeep, garbage), windows, sequence, head.sequence);
-        copy(sweep(Fields::All), shelf, ends, digests.then_some(window_count), &mut writer).await?;
+        copy(sweep(Fields::All).in_half_steps(), shelf, ends, digests.then_some(window_count), &mut writer)
+            .await?;
         let mut outputs = writer.finish().await?;
         let (digest, outputs) = (outputs.pop().flatten(), outputs.into_iter().flatten());
         if shelf != Shelf::Events {

@@ -87,6 +87,11 @@ impl Sweep {
         Self { step_bytes: 1, ..self }
     }
 
+    /// For work in the background, whose memory counts for more than its speed.
+    pub(crate) fn in_half_steps(self) -> Self {
+        Self { step_bytes: STEP_BYTES / 2, ..self }
+    }
+
     /// For a reader of a few fields that gains nothing from long steps: each then stays in a core's cache, and is too
     /// short to be worth another thread.
     pub fn in_cached_steps(self) -> Self {
@@ -154,7 +159,7 @@ impl Sweep {
 
     async fn choose_blocks(&mut self) -> Result<Vec<BlockRef>> {
         // Each step visits every open block, so steps grow with them.
-        let bytes_wanted = self.step_bytes.max(self.open_bytes() / 2);
+        let bytes_wanted = self.step_bytes.max(self.open_bytes() / 8);
         let counted = if self.step_bytes == STEP_BYTES { &Fields::All } else { &*self.fields };
         let (mut blocks, mut bytes) = (Vec::new(), 0);
         while bytes < bytes_wanted

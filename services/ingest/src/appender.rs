@@ -3,6 +3,7 @@
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,6 +16,7 @@ use penstock_event::{Batch, Builder, DeviceKey, Selection};
 use penstock_flow::{Charge, compute_for};
 use penstock_runs::Piece;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::metrics::METRICS;
 
@@ -26,6 +28,10 @@ const FEW_BYTES_MAX: usize = 4096;
 
 /// Up to this many, looking at every column for each partition costs less than copying out the pieces.
 const SHARED_LOOKS_PER_ROW: usize = 16;
+
+/// A broker's cost is mostly for each record, so a lane that had to queue there pauses to make the next one larger.
+const PAUSE_MIN: Duration = Duration::from_millis(2);
+const PAUSE_MAX: Duration = Duration::from_millis(10);
 
 /// Has one append in flight at a time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -89,13 +95,14 @@ impl Appending {
 pub(crate) struct Appender {
     node: Arc<Node>,
     batch_bytes: usize,
+    quickest_micros: AtomicU64,
     /// A lane is here only while its task runs, so an idle one costs nothing.
     busy: Mutex<HashMap<Lane, Group>>,
 }
 
 impl Appender {
     pub fn new(node: Arc<Node>, batch_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { node, batch_bytes, busy: Mutex::default() })
+        Arc::new(Self { node, batch_bytes, quickest_micros: u64::MAX.into(), busy: Mutex::default() })
     }
 
     /// A task owns the append, so a sender that hangs up does not cancel it.
@@ -165,9 +172,21 @@ impl Appender {
     async fn drive(self: Arc<Self>, lane: Lane) {
         while let Some(group) = self.next_group(lane) {
             // Its own task, so that a panic fails one group and does not leave the lane busy for ever.
-            let appender = self.clone();
+            let (appender, began, is_shared) = (self.clone(), Instant::now(), group.waiting.len() > 1);
             let _ = tokio::spawn(async move { appender.append_together(lane, group).await }).await;
+            if lane.partition.is_some() {
+                let queued = self.time_in_queues(began.elapsed());
+                if is_shared && queued >= PAUSE_MIN {
+                    tokio::time::sleep(queued.min(PAUSE_MAX)).await;
+                }
+            }
         }
+    }
+
+    /// What an append took beyond the quickest yet, which shows a crowded broker and not a distant one.
+    fn time_in_queues(&self, took: Duration) -> Duration {
+        let quickest = self.quickest_micros.fetch_min(took.as_micros() as u64, Ordering::Relaxed);
+        took.saturating_sub(Duration::from_micros(quickest))
     }
 
     fn next_group(&self, lane: Lane) -> Option<Group> {
