@@ -68,7 +68,7 @@ impl Record {
 pub fn encode_records(stream: Stream, slice: Slice, arrival: i64, emit: &mut impl FnMut(Bytes)) {
     let content = if stream == Stream::Events { Content::EventsRecord } else { Content::RejectsRecord };
     let (batch, rows) = (slice.batch, slice.rows.start as u32..slice.rows.end as u32);
-    let record = envelope::seal(content, batch.memory_bytes() / batch.len().max(1) * rows.len() / 3, |out| {
+    let record = envelope::seal(content, batch.memory_bytes_of(rows.len()) / 3, |out| {
         put_varint(out, arrival as u64);
         encode::batch(out, slice, Effort::Fast);
     });

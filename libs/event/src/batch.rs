@@ -7,7 +7,7 @@ pub const NANOS_PER_MILLI: i64 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Batch {
-    /// Each series once. All of them have rows.
+    /// Each series once, except after [`crate::Builder::append_apart`]. All of them have rows.
     pub(crate) series_keys: Texts,
     /// When each series was last heard from, in milliseconds since 1970.
     pub(crate) arrivals: Vec<i64>,
@@ -83,6 +83,11 @@ impl Batch {
     pub fn memory_bytes(&self) -> usize {
         let columns: usize = self.columns.iter().map(Column::memory_bytes).sum();
         self.series_keys.memory_bytes() + 8 * self.arrivals.len() + 12 * self.len() + columns
+    }
+
+    /// The share of this many usual rows.
+    pub fn memory_bytes_of(&self, row_count: usize) -> usize {
+        self.memory_bytes() / self.len().max(1) * row_count
     }
 
     /// Whether `column`, one of ours, has a value in every row.

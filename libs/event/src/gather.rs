@@ -44,8 +44,11 @@ impl Selection {
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &[u32]> {
-        let starts = std::iter::once(&0).chain(&self.ends);
-        starts.zip(&self.ends).map(|(&start, &end)| &self.rows[start..end])
+        self.spans().map(|span| &self.rows[span])
+    }
+
+    fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        std::iter::once(&0).chain(&self.ends).zip(&self.ends).map(|(&start, &end)| start..end)
     }
 
     pub(crate) fn into_parts(self) -> (Vec<u32>, Vec<usize>) {
@@ -64,9 +67,9 @@ impl Batch {
     }
 
     /// All the pieces in one batch, and where each is in that.
-    pub fn take_pieces(&self, Selection { rows, ends }: Selection) -> (Self, Vec<Range<usize>>) {
-        let starts = std::iter::once(&0).chain(&ends);
-        (self.take(rows), starts.zip(&ends).map(|(&start, &end)| start..end).collect())
+    pub fn take_pieces(&self, selection: Selection) -> (Self, Vec<Range<usize>>) {
+        let spans = selection.spans().collect();
+        (self.take(selection.rows), spans)
     }
 
     pub fn keeping(&self, mut wanted: impl FnMut(usize) -> bool) -> Self {

@@ -54,7 +54,7 @@ struct KeptOpenings(Weak<Batch>, Openings);
 
 impl KeptOpenings {
     fn of(&mut self, batch: &Arc<Batch>) -> &mut Openings {
-        if self.0.as_ptr() != Arc::as_ptr(batch) {
+        if self.0.as_ptr() != Arc::as_ptr(batch) || self.1.memory_bytes() > OUTPUT_BYTES_MAX {
             *self = Self(Arc::downgrade(batch), Openings::default());
         }
         &mut self.1

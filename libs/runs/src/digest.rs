@@ -14,7 +14,7 @@ const REJECTS_PER_DEVICE: usize = 100;
 pub const REJECTS_AGE_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
 impl Shelf {
-    /// `rows` are sorted by series and time, and hold whole devices.
+    /// `rows` are sorted by series and time. Where they hold only part of a device, more of it is kept than needed.
     pub fn kept_rows(self, batch: &Batch, rows: Vec<u32>) -> Vec<u32> {
         match self {
             Self::Events => rows,

@@ -101,13 +101,15 @@ pub(crate) fn plan(head: &Head, archive: &[Run], conditions: &Conditions) -> Opt
 fn choose_from_head<'a>(head: &'a Head, shelf: Shelf, conditions: &Conditions) -> Option<&'a [Run]> {
     let runs = head.runs(shelf);
     // Merging flushed runs as events also replaces those of them that stand as latest values.
-    let own_count = runs.iter().take_while(|run| !run.is_among(&head.recent)).count();
+    let is_own = |run: &&Run| !run.is_among(&head.recent);
+    let own_count = runs.iter().take_while(is_own).count();
+    let may_wait = own_count < runs.len() && runs.iter().filter(is_own).count() < conditions.merge_runs;
     let (candidates, count_min) = match (conditions.urgency, shelf, runs.iter().map(|run| run.events).sum()) {
         (Urgency::Settled, ..) => (runs, 2),
         (_, Shelf::Latest, events) if CHEAP_LATEST_EVENTS.contains(&events) => {
             (runs, conditions.merge_runs.min(4))
         }
-        (_, Shelf::Latest, _) if own_count < runs.len() => (&runs[..own_count], conditions.merge_runs.min(4)),
+        (_, Shelf::Latest, _) if may_wait => (&runs[..own_count], conditions.merge_runs.min(4)),
         _ => (runs, conditions.merge_runs),
     };
     // Events move on into windows, while the other shelves keep their one run here.
@@ -206,6 +208,26 @@ mod tests {
         assert_eq!(merged_count(&head, &[1000, 10, 10], Urgency::Settled, 0), 2);
         assert_eq!(merged_count(&head, &[1000, 20], Urgency::Settled, 0), 0);
         assert_eq!(merged_count(&head, &[1000, 20], Urgency::Compact, 0), 2);
+    }
+
+    #[test]
+    fn latest_values_wait_for_the_merge_of_their_events_unless_others_pile_up() {
+        let conditions = Conditions {
+            urgency: Urgency::Busy,
+            merge_runs: 8,
+            now: 0,
+            oldest_kept: i64::MIN,
+            erase_delay: 100,
+        };
+        let shelf = |shared: Range<usize>| {
+            let latest = runs(&[20_000; 10]);
+            let head = Head { recent: latest[shared].to_vec(), latest, ..Head::default() };
+            plan(&head, &[], &conditions).map(|plan| (plan.shelf, plan.inputs.len()))
+        };
+        assert_eq!(shelf(3..10), None);
+        assert_eq!(shelf(2..10), Some((Shelf::Events, 8)));
+        assert_eq!(shelf(4..10), Some((Shelf::Latest, 4)));
+        assert_eq!(shelf(0..1), Some((Shelf::Latest, 10)));
     }
 
     #[test]

@@ -73,13 +73,12 @@ impl BlockEntry {
         })
     }
 
-    /// About its size in memory with only these fields.
+    /// About the work of decoding only these fields. Never under a quarter of all, since they may be long texts.
     pub fn bytes_of(&self, fields: &Fields) -> usize {
+        let all = self.memory_bytes as usize;
         match fields {
-            Fields::Only(names) => {
-                (self.memory_bytes as usize).min(self.events as usize * (12 + 8 * names.len()))
-            }
-            _ => self.memory_bytes as usize,
+            Fields::Only(names) => (self.events as usize * (12 + 8 * names.len())).clamp(all / 4, all),
+            _ => all,
         }
     }
 
@@ -93,5 +92,21 @@ impl BlockEntry {
 
     pub fn starts_after(&self, filter: &Filter) -> bool {
         filter.device.as_deref().is_some_and(|device| self.first_device() > device)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use penstock_event::{Builder, Value};
+
+    use super::*;
+
+    #[test]
+    fn a_block_of_long_texts_is_not_taken_for_a_small_one() {
+        let mut builder = Builder::default();
+        builder.set("log", Value::Text(&"x".repeat(16_000)));
+        builder.commit(Series::from_key("pump\0env"), 0).unwrap();
+        let entry = BlockEntry::of(builder.batch()).unwrap();
+        assert!(entry.bytes_of(&Fields::Only(vec!["log".into()])) >= 4000);
     }
 }

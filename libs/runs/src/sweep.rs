@@ -208,9 +208,8 @@ impl From<Batch> for Piece {
 }
 
 impl Piece {
-    /// Its share of its batch.
     pub fn memory_bytes(&self) -> usize {
-        self.batch.memory_bytes() / self.batch.len().max(1) * self.rows.len()
+        self.batch.memory_bytes_of(self.rows.len())
     }
 
     fn place(&self, row: usize) -> (&str, i64) {
@@ -268,10 +267,12 @@ impl Step {
         self.pieces.iter().map(|(_, piece)| &*piece.batch)
     }
 
-    /// A batch, and those of its rows that are distinct events, by series, time and arrival.
+    /// A batch of the step alone, and those of its rows that are distinct events, by series, time and arrival.
     pub fn sorted(self) -> Result<(Arc<Batch>, Vec<u32>)> {
-        if let [(_, Piece { batch, rows })] = self.pieces.as_slice() {
-            return Ok((batch.clone(), (rows.start as u32..rows.end as u32).collect()));
+        if let [(_, Piece { batch, rows })] = self.pieces.as_slice()
+            && rows.len() == batch.len()
+        {
+            return Ok((batch.clone(), (0..batch.len() as u32).collect()));
         }
         let mut builder = Builder::default();
         self.pieces.iter().for_each(|(_, piece)| builder.append_range(&piece.batch, piece.rows.clone()));

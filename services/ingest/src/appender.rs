@@ -173,8 +173,8 @@ impl Appender {
         while let Some(group) = self.next_group(lane) {
             // Its own task, so that a panic fails one group and does not leave the lane busy for ever.
             let (appender, began, is_shared) = (self.clone(), Instant::now(), group.waiting.len() > 1);
-            let _ = tokio::spawn(async move { appender.append_together(lane, group).await }).await;
-            if lane.partition.is_some() {
+            let outcome = tokio::spawn(async move { appender.append_together(lane, group).await }).await;
+            if lane.partition.is_some() && matches!(outcome, Ok(true)) {
                 let queued = self.time_in_queues(began.elapsed());
                 if is_shared && queued >= PAUSE_MIN {
                     tokio::time::sleep(queued.min(PAUSE_MAX)).await;
@@ -198,7 +198,8 @@ impl Appender {
         group
     }
 
-    async fn append_together(&self, lane: Lane, Group { few, mut batches, waiting }: Group) {
+    /// False if the log refused them.
+    async fn append_together(&self, lane: Lane, Group { few, mut batches, waiting }: Group) -> bool {
         if !few.batch().is_empty() {
             batches.insert(0, few.finish());
         }
@@ -217,6 +218,7 @@ impl Appender {
         for request in waiting {
             let _ = request.reply.send(outcome.clone());
         }
+        outcome.is_ok()
     }
 }
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::index::Location;
 use super::segment::{FRAME_HEADER_BYTES, Place};
 
-/// About a tenth of a second at the highest rate of ingest.
+/// About 70 ms at the highest rate of ingest.
 const RECENT_BYTES_MAX: usize = 8 << 20;
 /// A group's slot and allocations, which outweigh the bytes of a tiny one.
 const GROUP_OVERHEAD_BYTES: usize = 128;

@@ -120,6 +120,27 @@ async fn parts_end_anywhere_but_inside_a_tie() {
 }
 
 #[tokio::test]
+async fn a_series_that_a_large_tail_begins_and_a_run_ends_is_whole() {
+    let old = start(&["--flush-age=1h"]).await;
+    old.admin().create_namespace("ada", 1).await.unwrap();
+    let (ada, padding) = (old.admin().in_namespace("ada"), "x".repeat(20_000));
+    let line = |site: u64, second: u64| {
+        format!("env,device=a,site={site} pad=\"{padding}\" {}\n", 1_700_000_000 + second)
+    };
+    ada.post("/v1/events", line(1, 1000)).await.is(200);
+    ada.flush().await.unwrap();
+    let unstored: String = (0..250).map(|second| line(1, second)).chain([line(2, 500)]).collect();
+    ada.post("/v1/events", unstored).await.is(200);
+
+    for part_bytes in [300, 600, 900] {
+        let folder = TempDir::new().unwrap();
+        let command = format!("backup {} --part-bytes {part_bytes}", folder.path().join("backup").display());
+        let said = run(&old, &command).await.ok().out;
+        assert!(said.contains("ada: 252 events"), "{said}");
+    }
+}
+
+#[tokio::test]
 async fn an_unfinished_or_damaged_backup_is_refused_before_anything_changes() {
     let (old, new) = (start(&[]).await, start(&[]).await);
     old.admin().post("/v1/events", readings(10, 10)).await.is(200);
